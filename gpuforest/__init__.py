@@ -1,0 +1,1 @@
+"""Random forests with scikit-learn's API, trained on the GPU."""

@@ -1,0 +1,1 @@
+"""The two back ends, CUDA and NumPy, behind one interface."""
