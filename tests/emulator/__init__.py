@@ -9,11 +9,12 @@ It is stricter than a GPU. These raise KernelError too:
 - passing data between blocks within a launch, other than in the atomics themselves;
 - relying on a shuffle or vote to order memory (only __syncwarp and __syncthreads do);
 - a mask that names a lane that has returned, or a shuffle from a lane outside the mask;
-- a barrier that part of a warp has returned before (whole warps may).
+- a barrier that part of a warp has returned before (whole warps may, but then the barrier does
+  not order what they wrote).
 
 It does not notice an access that jumps a red zone into another live allocation, an address in a
-struct that belongs to another device, or an endless loop. Launches finish before they return, so
-it says nothing about streams.
+struct that belongs to another device, an uninitialised local variable, or an endless loop.
+Launches finish before they return, so it says nothing about streams.
 """
 
 from functools import partial

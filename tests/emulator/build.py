@@ -49,7 +49,9 @@ KERNEL_HEAD = re.compile(
     rf"(?:void\b{LINE_MARKERS})?(?!__launch_bounds__)(?P<name>\w+)\s*\(",
     re.MULTILINE,
 )
-EXTERN_SHARED = re.compile(r"\bextern\s+__shared__\s+(?P<type>[^;]+?)\s*\b(?P<name>\w+)\s*\[\s*\]")
+EXTERN_SHARED = re.compile(
+    r"\bextern\s[^;{]*?\b__shared__\s+(?P<type>[^;]+?)\s*\b(?P<name>\w+)\s*\[\s*\]"
+)
 ALIGNMENT = re.compile(r"__attribute__\s*\(\(aligned\(.*\)\)\)|alignas\s*\(.*\)")
 EXPORTS = """
 extern "C" int emulator_describe_{name}(int* out) {{

@@ -12,6 +12,10 @@ def test_the_emulated_intrinsics_exist():
     assert len(resources) == len(test_intrinsics.CASES)
 
 
+def test_the_emulated_declarations_are_legal():
+    assert list(nvrtc.compile_cubin(test_launches.DECLARATIONS, 75)) == ["declared"]
+
+
 def test_static_shared_bytes_agree():
     resources = nvrtc.compile_cubin(test_launches.SOURCE, 75)
     kernel = test_launches.kernel(make_cupy(), "scale")

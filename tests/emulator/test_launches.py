@@ -112,3 +112,46 @@ def test_launches_from_several_threads():
         for order in pool.map(lambda _: arrival_order(cupy, (3,), (1024,)), range(40)):
             np.testing.assert_array_equal(np.sort(order), np.arange(3072))
     assert cupy.emulator.pools[0].used == 0
+
+
+DECLARATIONS = """
+#pragma once
+namespace {
+struct Pair { long long key; int value, spare; };
+union Either { Pair pairs[32]; unsigned words[128]; };
+__shared__ int at_file_scope;
+}
+template <class Visit> static __device__ int with_cell(Visit visit) {
+  static __shared__ int cell;
+  return visit(cell);
+}
+#define KERNEL(name, ...) __global__ void __launch_bounds__(__VA_ARGS__) name
+extern "C" {
+KERNEL(declared, sizeof(int) * (4 + 4))(int* out) {
+  __shared__ Either either;
+  __shared__ __align__(16) short first[32], second[2][32];
+  alignas(8) __shared__ volatile char third[32];
+  extern __align__(16) __shared__ Pair dynamic[];
+  const int t = threadIdx.x;
+  if (t == 0) at_file_scope = 1;
+  either.pairs[t] = {t, t, 0};
+  dynamic[t] = either.pairs[t];
+#pragma unroll 2
+  for (int row = 0; row < 2; ++row) second[row][t] = first[t] = third[t] = 2;
+  out[t] = with_cell([&](int& cell) {
+    if (t == 0) cell = 4;
+    __syncthreads();
+    return cell + at_file_scope + dynamic[31 - t].value + second[1][0] + first[0] + third[0];
+  });
+}
+}
+"""
+
+
+def test_ways_to_declare_kernels_and_shared_memory():
+    cupy = make_cupy()
+    out = cupy.empty(32, np.int32)
+    declared = cupy.RawModule(code=DECLARATIONS).get_function("declared")
+    declared((1,), (32,), (out,), shared_mem=512)
+    np.testing.assert_array_equal(out.get(), 42 - np.arange(32))
+    assert (declared.max_threads_per_block, declared.shared_size_bytes) == (32, 744)

@@ -106,7 +106,8 @@ INLINE void record(History& history, const void* site) {
   Accesses& accesses = kind == READ ? history.reads : history.writes;
   if (kind != WRITE) {
     const Distance apart = distance<is_shared>(accesses.latest);
-    if (apart && apart >= distance<is_shared>(accesses.farthest)) accesses.farthest = accesses.latest;
+    if (apart && apart >= distance<is_shared>(accesses.farthest))
+      accesses.farthest = accesses.latest;
   }
   accesses.latest = Stamp::now(kind);
 }

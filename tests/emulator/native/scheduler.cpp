@@ -195,7 +195,8 @@ void complete_collective(WarpOperation operation, int warp, unsigned mask) {
       while (mask) {
         const Bits value = lanes[__builtin_ctz(mask)].value;
         unsigned peers = 0;
-        for_each_lane(mask, [&](int lane) { peers |= unsigned(lanes[lane].value == value) << lane; });
+        for_each_lane(mask,
+                      [&](int lane) { peers |= unsigned(lanes[lane].value == value) << lane; });
         for_each_lane(peers, [&](int lane) { lanes[lane].result = peers; });
         mask &= ~peers;
       }
@@ -299,7 +300,8 @@ int block_barrier(bool vote, const char* file, int line) {
 }
 
 Bits warp_collective(WarpOperation operation, unsigned mask, Bits value, int operand, int width) {
-  const int warp = unsigned(current_thread) / WARP_SIZE, lane = unsigned(current_thread) % WARP_SIZE;
+  const int warp = unsigned(current_thread) / WARP_SIZE;
+  const int lane = unsigned(current_thread) % WARP_SIZE;
   if (!(mask >> lane & 1)) fail(CALL_SITE, "bad mask %08x: it lacks the calling lane", mask);
   if (width < 1 || width > WARP_SIZE || (width & (width - 1)))
     fail(CALL_SITE, "bad shuffle width %d", width);
