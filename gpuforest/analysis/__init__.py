@@ -1,0 +1,1 @@
+"""What a fitted forest tells, written once for both back ends."""

@@ -1,0 +1,245 @@
+"""Prediction: the trees in batches, the rows in chunks, and a thread for each chunk.
+
+Twin: kernels/predicting.cu
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gpuforest.backends.cpu.bagging import drawn_rows
+from gpuforest.backends.cpu.packing import PackedTrees, block_keys, slot_bits
+from gpuforest.backends.cpu.walking import Block, Indices, give_up_if, walk
+from gpuforest.backends.interface import Bags, Query
+from gpuforest.forest import Forest
+from gpuforest.inputs.matrix import Matrix
+from gpuforest.slicing import batches
+
+Task = TypeVar("Task")
+
+Visitor = Callable[[slice, Indices, Indices, NDArray[np.int32]], None]
+"""Given a chunk of X, rows within it, trees, and the leaves that those broadcast pairs reach.
+
+One chunk's calls come from one thread at a time, with the trees in order.
+"""
+
+# What bounds the working memory, whatever the numbers of rows and trees.
+NODES_PER_BATCH = 1 << 22
+BAG_BYTES_PER_BATCH = 1 << 26
+CELLS_PER_CHUNK = 1 << 21
+ROWS_PER_CHUNK = 1 << 13
+WALKERS_PER_CALL = 1 << 18
+NODES_PER_PACKING = 1 << 16
+VALUES_PER_ADDITION = 1 << 17
+# Less work than this does not repay a thread.
+WALKERS_PER_THREAD = 1 << 15
+# Packing repays itself when a batch has this many walkers, and one for every few nodes.
+WALKERS_TO_PACK = 1 << 12
+NODES_PER_WALKER_TO_PACK = 8
+
+
+class CpuTrees:
+    """A forest on the NumPy back end. It keeps nothing between calls but the forest itself."""
+
+    def __init__(self, forest: Forest, threads: int) -> None:
+        self._forest = forest
+        self._threads = threads
+
+    def to_host(self) -> Forest:
+        return self._forest
+
+    def predict(self, X: Matrix, query: Query) -> NDArray[np.float64]:
+        forest = self._forest
+        totals = np.zeros((X.shape[0], forest.n_channels))
+        answered = np.zeros(X.shape[0] if query.out_of_bag else 0)
+
+        def add(chunk: slice, rows: Indices, trees: Indices, leaves: NDArray[np.int32]) -> None:
+            leaves_across = forest.split_start.take(trees) + trees + leaves
+            _add_answers(totals[chunk], forest, rows, leaves_across, query.votes)
+            if query.out_of_bag:
+                np.add.at(answered[chunk], rows, 1.0)
+
+        self.visit(X, add, query)
+        if query.out_of_bag:
+            answered[answered == 0] = np.nan
+        totals /= answered[:, None] if query.out_of_bag else forest.n_trees
+        return totals
+
+    def apply(self, X: Matrix) -> NDArray[np.int32]:
+        result = np.empty((X.shape[0], self._forest.n_trees), dtype=np.int32)
+
+        def store(chunk: slice, rows: Indices, trees: Indices, leaves: NDArray[np.int32]) -> None:
+            result[chunk, trees[0, 0] : trees[-1, 0] + 1] = leaves.T
+
+        self.visit(X, store, Query())
+        return result
+
+    def visit(self, X: Matrix, visitor: Visitor, query: Query) -> None:
+        """Walk every row down every tree that answers for it, and show the visitor the leaves."""
+        forest = self._forest
+        n_rows, width = X.shape
+        if n_rows * forest.n_trees < WALKERS_TO_PACK and n_rows * width <= CELLS_PER_CHUNK:
+            runs, threads = [range(forest.n_trees)], 1
+        else:
+            most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width))
+            most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if query.out_of_bag else None
+            runs = list(batches(forest, most_nodes, most_trees))
+            threads = min(self._threads, -(-n_rows * forest.n_trees // WALKERS_PER_THREAD))
+        X = _by_rows(X)
+        chunks = _chunks(n_rows, width, threads)
+        for trees in runs:
+            batch = _Batch(forest, trees, X, query, threads)
+            _in_threads(partial(batch.visit, visitor), chunks, threads)
+
+
+class _Batch:
+    """Consecutive trees, made ready for all of X."""
+
+    def __init__(self, forest: Forest, trees: range, X: Matrix, query: Query, threads: int) -> None:
+        self._forest, self._trees, self._X = forest, trees, X
+        n_rows, width = X.shape
+
+        self._packed = None
+        splits = int(forest.split_start[trees.stop] - forest.split_start[trees.start])
+        nodes, walkers = 2 * splits + len(trees), n_rows * len(trees)
+        worthwhile = walkers >= max(WALKERS_TO_PACK, nodes // NODES_PER_WALKER_TO_PACK)
+        if worthwhile and nodes <= 1 << slot_bits(width):
+            packed = self._packed = PackedTrees(forest, trees, width)
+            parts = list(batches(forest, NODES_PER_PACKING, within=trees))
+            _in_threads(lambda part, _: packed.pack(part), parts, threads)
+
+        self._outside = None
+        if bags := query.out_of_bag:
+            outside = self._outside = np.empty((len(trees), -(-n_rows // 8)), dtype=np.uint8)
+            rows = slice(query.first_row, query.first_row + n_rows)
+
+            def mark(tree: int, _: Event | None) -> None:
+                outside[tree - trees.start] = np.packbits(_outside_bag(bags, tree)[rows])
+
+            _in_threads(mark, trees, threads)
+
+    def visit(self, visitor: Visitor, chunk: slice, cancelled: Event | None) -> None:
+        block = Block.read(self._X, chunk)
+        walk_pairs: Callable[..., NDArray[np.int32]]
+        if self._packed:
+            walk_pairs = partial(self._packed.walk, block, block_keys(block))
+        else:
+            walk_pairs = partial(walk, self._forest, block)
+        for rows, trees in self._pairs(chunk):
+            give_up_if(cancelled)
+            visitor(chunk, rows, trees, walk_pairs(rows, trees, cancelled=cancelled))
+
+    def _pairs(self, chunk: slice) -> Iterator[tuple[Indices, Indices]]:
+        """Rows and trees: as a row and a column if every pair is wanted, else pair by pair."""
+        n_rows, first, last = chunk.stop - chunk.start, self._trees.start, self._trees.stop
+        step = max(1, WALKERS_PER_CALL // n_rows)
+        for start in range(first, last, step):
+            stop = min(start + step, last)
+            if self._outside is None:
+                yield np.arange(n_rows)[None, :], np.arange(start, stop)[:, None]
+                continue
+            byte, bit = divmod(chunk.start, 8)
+            bits = self._outside[start - first : stop - first, byte : -(-chunk.stop // 8)]
+            outside = np.unpackbits(bits, axis=1)[:, bit : bit + n_rows].view(np.bool_)
+            trees, rows = np.divmod(np.flatnonzero(outside), n_rows)
+            yield rows, trees + start
+
+
+def _outside_bag(bags: Bags, tree: int) -> NDArray[np.bool_]:
+    outside = np.ones(bags.rows, dtype=np.bool_)
+    outside[drawn_rows(bags, tree)] = False
+    return outside
+
+
+def _by_rows(X: Matrix) -> Matrix:
+    """X in a form whose chunks of rows cost only their own size to read."""
+    if not sparse.issparse(X.data):
+        return X
+    data = X.data.tocsr()
+    return Matrix(data if X.kept is None else data[X.kept])
+
+
+def _chunks(n_rows: int, width: int, threads: int) -> list[slice]:
+    """Runs of rows of equal length, the same number for each thread."""
+    if n_rows == 0:
+        return []
+    longest = max(1, min(ROWS_PER_CHUNK, CELLS_PER_CHUNK // width))
+    length = -(-n_rows // (threads * -(-n_rows // (threads * longest))))
+    return [slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length)]
+
+
+def _in_threads(
+    work: Callable[[Task, Event | None], object], tasks: Sequence[Task], threads: int
+) -> None:
+    """Do every task. An error or Ctrl-C sets the event, and is raised when all have left."""
+    if threads <= 1 or len(tasks) <= 1:
+        for task in tasks:
+            work(task, None)
+        return
+    cancelled = Event()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        list(pool.map(lambda task: work(task, cancelled), tasks))
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _add_answers(
+    totals: NDArray[np.float64],
+    forest: Forest,
+    rows: Indices,
+    leaves: Indices,
+    votes: tuple[int, ...] | None,
+) -> None:
+    """Add each leaf's answer to its row's total, in order, as `ufunc.at` does."""
+    n_channels = forest.n_channels
+    flat_totals = totals.reshape(-1)
+    if forest.is_classifier:
+        classes = forest.leaf_class.take(leaves)
+        if votes is not None:
+            for winners in _winners(forest, classes, votes):
+                np.add.at(flat_totals, (rows * n_channels + winners).reshape(-1), 1.0)
+            return
+        if classes.min(initial=0) >= 0:
+            np.add.at(flat_totals, (rows * n_channels + classes).reshape(-1), 1.0)
+            return
+
+    step = max(1, VALUES_PER_ADDITION // n_channels)
+    if leaves.ndim == 2 and totals.size >= 512:
+        for start in range(0, len(totals), step):
+            part = totals[start : start + step]
+            for tree_leaves in leaves[:, start : start + step]:
+                part += forest.leaf_values(tree_leaves)
+        return
+    cells = (rows * n_channels + np.zeros_like(leaves)).reshape(-1, 1)
+    leaves = leaves.reshape(-1)
+    for start in range(0, len(leaves), step):
+        places = cells[start : start + step] + np.arange(n_channels)
+        values = forest.leaf_values(leaves[start : start + step])
+        np.add.at(flat_totals, places.reshape(-1), values.reshape(-1))
+
+
+def _winners(
+    forest: Forest, classes: NDArray[np.int32], votes: tuple[int, ...]
+) -> NDArray[np.int32]:
+    """(outputs, ...) the channels that leaves vote for, given their `leaf_class`."""
+    winners = np.repeat(classes.reshape(1, -1), len(votes), axis=0)
+    mixed = np.flatnonzero(classes < 0)
+    step = max(1, VALUES_PER_ADDITION // forest.n_channels)
+    for start in range(0, len(mixed), step):
+        part = mixed[start : start + step]
+        shares = forest.values.take(~classes.take(part), axis=0)
+        first = 0
+        for output, n_classes in enumerate(votes):
+            winners[output, part] = first + shares[:, first : first + n_classes].argmax(axis=1)
+            first += n_classes
+    return winners.reshape(len(votes), *classes.shape)

@@ -1,0 +1,112 @@
+"""Rows walked down the trees, a level at a time, on the forest's own arrays.
+
+A walker is one row in one tree. Nothing is prepared beforehand, so the cost follows the number of
+walkers and not the size of the forest. For many rows, packing.py is faster.
+"""
+
+from __future__ import annotations
+
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from threading import Event
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.forest import Forest
+from gpuforest.inputs.matrix import Matrix, refuse_infinity
+
+Indices = NDArray[np.intp]
+
+# Below this many walkers, NumPy's cost per call outweighs Python's cost per step.
+FEW_WALKERS = 24
+# Finished walkers idle until only this share still moves: dropping them costs as much as a step.
+MOVING_SHARE = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of X, dense, row after row, and free of infinity."""
+
+    cells: NDArray[np.floating]
+    """(rows * width,)"""
+    width: int
+    has_missing: bool
+
+    @staticmethod
+    def read(X: Matrix, rows: slice) -> Block:
+        dense = np.ascontiguousarray(X.block(rows))
+        finite = bool(np.isfinite(dense).all())
+        if not finite and (infinite := np.isinf(dense)).any():
+            refuse_infinity(int(infinite.any(axis=0).argmax()))
+        return Block(dense.reshape(-1), dense.shape[1], not finite)
+
+
+def give_up_if(cancelled: Event | None) -> None:
+    """Let a worker thread, which Ctrl-C does not reach, leave a long loop."""
+    if cancelled is not None and cancelled.is_set():
+        raise CancelledError
+
+
+def descend(
+    forest: Forest, splits: Indices, values: NDArray[np.floating], has_missing: bool = True
+) -> NDArray[np.int32]:
+    """The child that each value takes at each split, which is numbered across the forest."""
+    right = values > forest.threshold.take(splits)
+    if has_missing:
+        right |= np.isnan(values) & ~forest.missing_left.take(splits)
+    return forest.children.take(splits + splits + right)
+
+
+def walk(
+    forest: Forest,
+    block: Block,
+    rows: Indices,
+    trees: Indices,
+    start: NDArray[np.integer] | None = None,
+    cancelled: Event | None = None,
+) -> NDArray[np.int32]:
+    """The leaf that each of the block's `rows` reaches in each of `trees`, numbered within it.
+
+    The two arrays are broadcast. `start` has the result's shape and gives the node where each
+    walker begins, in the form of `Forest.children`; by default that is the root.
+    """
+    base = forest.split_start.take(trees)
+    if start is None:
+        start = (forest.split_start.take(trees + 1) > base) - 1
+    zeros = np.zeros(np.broadcast(rows, trees).shape, dtype=np.intp)
+    nodes = (zeros + start).astype(np.int32).reshape(-1)
+
+    walkers = (nodes >= 0).nonzero()[0]
+    base = (zeros + base).take(walkers)
+    offset = (zeros + rows * block.width).take(walkers)
+    splits = base + nodes.take(walkers)
+    while len(walkers) > FEW_WALKERS:
+        give_up_if(cancelled)
+        values = block.cells.take(offset + forest.feature.take(splits))
+        child = descend(forest, splits, values, block.has_missing)
+        # Splits are in preorder and leaves are negative, so a finished walker stays where it is.
+        splits = np.maximum(splits, base + child)
+        moving = child >= 0
+        if np.count_nonzero(moving) < MOVING_SHARE * len(walkers):
+            nodes[walkers] = child
+            kept = moving.nonzero()[0]
+            walkers, base, offset, splits = (a.take(kept) for a in (walkers, base, offset, splits))
+    nodes[walkers] = _walk_one_by_one(forest, block, offset, base, splits)
+    return ~nodes.reshape(zeros.shape)
+
+
+def _walk_one_by_one(
+    forest: Forest, block: Block, offsets: Indices, bases: Indices, splits: Indices
+) -> list[int]:
+    """`~leaf` for each walker. Memory views give Python numbers, which compare as float64."""
+    cells, feature, threshold = block.cells.data, forest.feature.data, forest.threshold.data
+    missing_left, children = forest.missing_left.data, forest.children.data
+    ends = []
+    for offset, base, split in zip(offsets.tolist(), bases.tolist(), splits.tolist(), strict=True):
+        while split >= base:
+            value = cells[offset + feature[split]]
+            left = value <= threshold[split] or (value != value and missing_left[split])
+            split = base + children[split, 0 if left else 1]
+        ends.append(split - base)
+    return ends
