@@ -18,14 +18,18 @@ from threading import Event
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.walking import MOVING_SHARE, Block, Indices, give_up_if
+from gpuforest.backends.cpu.reading import Block, Indices, SparseCells
+from gpuforest.backends.cpu.walking import MOVING_SHARE, give_up_if
 from gpuforest.forest import Forest
 
+Keys = NDArray[np.uint32] | SparseCells
+
 ALL_ONES = 2**32 - 1
+ZERO_KEY = 2**31
 # Either side of every threshold's key, those of the infinities included, and never a tie.
 MISSING_LEFT_KEY, MISSING_RIGHT_KEY = 0, ALL_ONES - 1
 # The arrays of a step stay in cache, yet are long enough for threads to share the interpreter.
-WALKERS_PER_PIECE = 1 << 15
+WALKERS_PER_PIECE = 1 << 16
 
 
 def slot_bits(n_features: int) -> int:
@@ -44,16 +48,20 @@ def ordered_keys(values: NDArray[np.floating]) -> NDArray[np.uint32]:
     return bits.view(np.uint32)
 
 
-def block_keys(block: Block) -> NDArray[np.uint32]:
+def block_keys(block: Block) -> Keys:
     """A key for each cell; if some are missing, one for each value of `missing_left`."""
-    keys = ordered_keys(block.cells)
-    if not block.has_missing:
+    cells = block.cells
+    values = cells.values if isinstance(cells, SparseCells) else cells
+    keys = ordered_keys(values)
+    if block.has_missing:
+        keys = np.stack([keys, keys], axis=1).reshape(-1)
+        missing = 2 * np.flatnonzero(np.isnan(values))
+        keys[missing] = MISSING_RIGHT_KEY
+        keys[missing + 1] = MISSING_LEFT_KEY
+    if not isinstance(cells, SparseCells):
         return keys
-    both = np.stack([keys, keys], axis=1).reshape(-1)
-    missing = 2 * np.flatnonzero(np.isnan(block.cells))
-    both[missing] = MISSING_RIGHT_KEY
-    both[missing + 1] = MISSING_LEFT_KEY
-    return both
+    places = np.add.outer(2 * cells.places, [0, 1]).ravel() if block.has_missing else cells.places
+    return SparseCells(places, keys, ZERO_KEY)
 
 
 class PackedTrees:
@@ -96,7 +104,7 @@ class PackedTrees:
     def walk(
         self,
         block: Block,
-        keys: NDArray[np.uint32],
+        keys: Keys,
         rows: Indices,
         trees: Indices,
         cancelled: Event | None = None,
@@ -124,7 +132,7 @@ class PackedTrees:
     def _advance(
         self,
         block: Block,
-        keys: NDArray[np.uint32],
+        keys: Keys,
         slots: Indices,
         offsets: Indices,
         cancelled: Event | None,

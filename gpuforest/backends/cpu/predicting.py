@@ -13,11 +13,11 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from gpuforest.backends.cpu.bagging import drawn_rows
 from gpuforest.backends.cpu.packing import PackedTrees, block_keys, slot_bits
-from gpuforest.backends.cpu.walking import Block, Indices, give_up_if, walk
+from gpuforest.backends.cpu.reading import Block, Indices, cells_per_row
+from gpuforest.backends.cpu.walking import give_up_if, walk
 from gpuforest.backends.interface import Bags, Query
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
@@ -35,7 +35,7 @@ One chunk's calls come from one thread at a time, with the trees in order.
 NODES_PER_BATCH = 1 << 22
 BAG_BYTES_PER_BATCH = 1 << 26
 CELLS_PER_CHUNK = 1 << 21
-ROWS_PER_CHUNK = 1 << 13
+ROWS_PER_CHUNK = 1 << 12
 WALKERS_PER_CALL = 1 << 18
 NODES_PER_PACKING = 1 << 16
 VALUES_PER_ADDITION = 1 << 17
@@ -62,7 +62,7 @@ class CpuTrees:
         answered = np.zeros(X.shape[0] if query.out_of_bag else 0)
 
         def add(chunk: slice, rows: Indices, trees: Indices, leaves: NDArray[np.int32]) -> None:
-            leaves_across = forest.split_start.take(trees) + trees + leaves
+            leaves_across = leaves + (forest.split_start.take(trees) + trees)
             _add_answers(totals[chunk], forest, rows, leaves_across, query.votes)
             if query.out_of_bag:
                 np.add.at(answered[chunk], rows, 1.0)
@@ -93,8 +93,11 @@ class CpuTrees:
             most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if query.out_of_bag else None
             runs = list(batches(forest, most_nodes, most_trees))
             threads = min(self._threads, -(-n_rows * forest.n_trees // WALKERS_PER_THREAD))
-        X = _by_rows(X)
-        chunks = _chunks(n_rows, width, threads)
+            # glibc keeps as much free memory as twice the largest block that it has unmapped.
+            # Without one this large, each call's arrays fault their pages in afresh.
+            np.empty(8 * 8 * WALKERS_PER_CALL, dtype=np.uint8)
+        X = X.by_rows()
+        chunks = _chunks(n_rows, cells_per_row(X), threads)
         for trees in runs:
             batch = _Batch(forest, trees, X, query, threads)
             _in_threads(partial(batch.visit, visitor), chunks, threads)
@@ -159,14 +162,6 @@ def _outside_bag(bags: Bags, tree: int) -> NDArray[np.bool_]:
     return outside
 
 
-def _by_rows(X: Matrix) -> Matrix:
-    """X in a form whose chunks of rows cost only their own size to read."""
-    if not sparse.issparse(X.data):
-        return X
-    data = X.data.tocsr()
-    return Matrix(data if X.kept is None else data[X.kept])
-
-
 def _chunks(n_rows: int, width: int, threads: int) -> list[slice]:
     """Runs of rows of equal length, the same number for each thread."""
     if n_rows == 0:
@@ -203,6 +198,8 @@ def _add_answers(
     """Add each leaf's answer to its row's total, in order, as `ufunc.at` does."""
     n_channels = forest.n_channels
     flat_totals = totals.reshape(-1)
+    entries: np.ndarray
+    look_up: Callable[[np.ndarray], NDArray[np.float64]]
     if forest.is_classifier:
         classes = forest.leaf_class.take(leaves)
         if votes is not None:
@@ -212,19 +209,22 @@ def _add_answers(
         if classes.min(initial=0) >= 0:
             np.add.at(flat_totals, (rows * n_channels + classes).reshape(-1), 1.0)
             return
+        entries, look_up = classes, partial(_class_shares, forest.values)
+    else:
+        entries, look_up = leaves, partial(forest.values.take, axis=0)
 
     step = max(1, VALUES_PER_ADDITION // n_channels)
     if leaves.ndim == 2 and totals.size >= 512:
         for start in range(0, len(totals), step):
             part = totals[start : start + step]
-            for tree_leaves in leaves[:, start : start + step]:
-                part += forest.leaf_values(tree_leaves)
+            for tree_entries in entries[:, start : start + step]:
+                part += look_up(tree_entries)
         return
     cells = (rows * n_channels + np.zeros_like(leaves)).reshape(-1, 1)
-    leaves = leaves.reshape(-1)
-    for start in range(0, len(leaves), step):
+    entries = entries.reshape(-1)
+    for start in range(0, len(entries), step):
         places = cells[start : start + step] + np.arange(n_channels)
-        values = forest.leaf_values(leaves[start : start + step])
+        values = look_up(entries[start : start + step])
         np.add.at(flat_totals, places.reshape(-1), values.reshape(-1))
 
 
@@ -243,3 +243,14 @@ def _winners(
             winners[output, part] = first + shares[:, first : first + n_classes].argmax(axis=1)
             first += n_classes
     return winners.reshape(len(votes), *classes.shape)
+
+
+def _class_shares(mixed_shares: NDArray[np.float64], classes: NDArray[np.int32]) -> np.ndarray:
+    """`Forest.leaf_values` without its boolean masks, which would cost more than a short walk."""
+    shares = mixed_shares.take(~classes, axis=0, mode="clip")
+    pure = (classes >= 0).nonzero()[0]
+    if len(pure):
+        whole_rows = shares.view(f"V{shares[0].nbytes}").reshape(-1)
+        whole_rows[pure] = np.zeros((), dtype=whole_rows.dtype)
+        shares.reshape(-1)[pure * shares.shape[1] + classes.take(pure)] = 1.0
+    return shares

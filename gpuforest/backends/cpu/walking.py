@@ -7,39 +7,18 @@ walkers and not the size of the forest. For many rows, packing.py is faster.
 from __future__ import annotations
 
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
 from threading import Event
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.cpu.reading import Block, Indices, SparseCells
 from gpuforest.forest import Forest
-from gpuforest.inputs.matrix import Matrix, refuse_infinity
-
-Indices = NDArray[np.intp]
 
 # Below this many walkers, NumPy's cost per call outweighs Python's cost per step.
-FEW_WALKERS = 24
+FEW_WALKERS = 40
 # Finished walkers idle until only this share still moves: dropping them costs as much as a step.
 MOVING_SHARE = 0.6
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """Some rows of X, dense, row after row, and free of infinity."""
-
-    cells: NDArray[np.floating]
-    """(rows * width,)"""
-    width: int
-    has_missing: bool
-
-    @staticmethod
-    def read(X: Matrix, rows: slice) -> Block:
-        dense = np.ascontiguousarray(X.block(rows))
-        finite = bool(np.isfinite(dense).all())
-        if not finite and (infinite := np.isinf(dense)).any():
-            refuse_infinity(int(infinite.any(axis=0).argmax()))
-        return Block(dense.reshape(-1), dense.shape[1], not finite)
 
 
 def give_up_if(cancelled: Event | None) -> None:
@@ -81,7 +60,8 @@ def walk(
     base = (zeros + base).take(walkers)
     offset = (zeros + rows * block.width).take(walkers)
     splits = base + nodes.take(walkers)
-    while len(walkers) > FEW_WALKERS:
+    few = 0 if isinstance(block.cells, SparseCells) else FEW_WALKERS
+    while len(walkers) > few:
         give_up_if(cancelled)
         values = block.cells.take(offset + forest.feature.take(splits))
         child = descend(forest, splits, values, block.has_missing)
@@ -92,15 +72,16 @@ def walk(
             nodes[walkers] = child
             kept = moving.nonzero()[0]
             walkers, base, offset, splits = (a.take(kept) for a in (walkers, base, offset, splits))
-    nodes[walkers] = _walk_one_by_one(forest, block, offset, base, splits)
+    if not isinstance(block.cells, SparseCells):
+        nodes[walkers] = _walk_one_by_one(forest, block.cells.data, offset, base, splits)
     return ~nodes.reshape(zeros.shape)
 
 
 def _walk_one_by_one(
-    forest: Forest, block: Block, offsets: Indices, bases: Indices, splits: Indices
+    forest: Forest, cells: memoryview, offsets: Indices, bases: Indices, splits: Indices
 ) -> list[int]:
     """`~leaf` for each walker. Memory views give Python numbers, which compare as float64."""
-    cells, feature, threshold = block.cells.data, forest.feature.data, forest.threshold.data
+    feature, threshold = forest.feature.data, forest.threshold.data
     missing_left, children = forest.missing_left.data, forest.children.data
     ends = []
     for offset, base, split in zip(offsets.tolist(), bases.tolist(), splits.tolist(), strict=True):

@@ -11,10 +11,11 @@ from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from gpuforest.analysis.nodes import preorder_ids
-from gpuforest.backends.cpu import packing, predicting
+from gpuforest.backends.cpu import packing, predicting, reading
 from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cpu.predicting import CpuTrees
-from gpuforest.backends.cpu.walking import Block, walk
+from gpuforest.backends.cpu.reading import Block
+from gpuforest.backends.cpu.walking import walk
 from gpuforest.backends.interface import Bags, Query
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
@@ -187,6 +188,26 @@ def test_infinity_is_refused(threads, infinity):
     X[-1, 2] = infinity
     with pytest.raises(ValueError, match="infinity in column 2"):
         CpuTrees(chain(3), threads).predict(Matrix(X), Query())
+
+
+@pytest.mark.parametrize("fitted", ["mixed"], indirect=True)
+@pytest.mark.parametrize("missing", [np.nan, 1.0])
+def test_sparse_rows_that_are_searched(fitted, threads, missing, monkeypatch):
+    monkeypatch.setattr(reading, "FEW_CELLS", 0)
+    model, forest, X = fitted
+    X = np.nan_to_num(np.where(np.abs(X) < 0.5, 0, X), nan=missing)
+    wide = sparse.csr_array(np.pad(X, [(0, 0), (0, 250)]))
+    halves = (np.repeat(wide.data / 2, 2), np.repeat(wide.indices, 2), 2 * wide.indptr)
+    trees, kept = CpuTrees(forest, threads), np.arange(3, ROWS, 2)
+    for data in (wide, sparse.csr_array(halves, shape=wide.shape)):
+        assert isinstance(Block.read(Matrix(data), slice(9)).cells, reading.SparseCells)
+        assert_array_equal(trees.predict(Matrix(data, kept), Query()), answers(model, X[kept]))
+    nothing = Matrix(sparse.csr_array(wide.shape))
+    assert_array_equal(trees.predict(nothing, Query()), answers(model, np.zeros_like(X)))
+
+    wide.data[-1] = np.inf
+    with pytest.raises(ValueError, match=f"infinity in column {wide.indices[-1]}"):
+        trees.apply(Matrix(wide))
 
 
 def test_sparse_rows_are_never_all_dense():
