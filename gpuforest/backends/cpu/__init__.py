@@ -1,1 +1,5 @@
 """The NumPy back end."""
+
+from gpuforest.backends.cpu.backend import CpuBackend
+
+__all__ = ["CpuBackend"]

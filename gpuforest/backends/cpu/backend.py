@@ -1,0 +1,86 @@
+"""The stages of the NumPy back end, put together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cpu.bagging import bag_counts
+from gpuforest.backends.cpu.binning import bin_matrix
+from gpuforest.backends.cpu.codes import Codes
+from gpuforest.backends.cpu.criteria import make_criterion
+from gpuforest.backends.cpu.growing import Batch
+from gpuforest.backends.cpu.leaves import LeafMaker
+from gpuforest.backends.cpu.predicting import CpuTrees
+from gpuforest.backends.cpu.splitting import Splitter
+from gpuforest.backends.cpu.summands import Observations
+from gpuforest.backends.cpu.workers import Workers
+from gpuforest.backends.interface import Bags, Binned, Progress, Rules, Targets, silent
+from gpuforest.forest import Forest
+from gpuforest.inputs.matrix import Matrix
+
+
+@dataclass
+class CpuBackend:
+    """The `Backend` on NumPy. Its settings change the speed, never the forest."""
+
+    threads: int
+    batch_rows: int = 1 << 21
+    """A thread grows as many trees at once as have about this many rows between them."""
+    block_cells: int = 1 << 17
+    """How many pairs of a row and a candidate feature are searched at once."""
+    sorted_rows: int = 256
+    """Nodes of up to this many rows are sorted; larger ones are histogrammed."""
+    name: str = "cpu"
+
+    def bin(self, X: Matrix, max_bins: int) -> Binned:
+        return bin_matrix(X, max_bins, self.threads)
+
+    def count_classes(self, targets: Targets, bags: Bags, trees: range) -> NDArray[np.int64]:
+        def count(tree: int) -> np.ndarray:
+            draws = np.repeat(bag_counts(bags, tree), targets.y.shape[1])
+            return np.bincount(targets.y.ravel(), draws, targets.n_channels)
+
+        with Workers(self.threads) as workers:
+            return np.array(list(workers.map(count, list(trees))), dtype=np.int64)
+
+    def grow(
+        self,
+        binned: Binned,
+        targets: Targets,
+        bags: Bags,
+        rules: Rules,
+        trees: range,
+        progress: Progress = silent,
+    ) -> CpuTrees:
+        observations = Observations(targets, rules.classifies)
+        criterion = make_criterion(rules, targets, bags, observations)
+        parts = []
+        with Workers(self.threads) as workers:
+            splitter = Splitter(
+                Codes(binned), criterion, rules, workers, self.block_cells, self.sorted_rows
+            )
+            leaf_maker = LeafMaker(observations, targets, rules, workers)
+
+            def grow_batch(batch: range) -> Forest:
+                # Cuts with an empty side are scored with the rest, and struck out afterwards.
+                with np.errstate(all="ignore"):
+                    return Batch(splitter, observations, bags, batch, trees.start).grow(leaf_maker)
+
+            for part in workers.map(grow_batch, self._batches(trees, bags)):
+                parts.append(part)
+                progress(part.n_trees)
+        return self.load(Forest.concatenate(parts))
+
+    def load(self, forest: Forest) -> CpuTrees:
+        return CpuTrees(forest, self.threads)
+
+    def _batches(self, trees: range, bags: Bags) -> list[range]:
+        """Batches of even size, the same number for every thread."""
+        most = max(1, self.batch_rows // max(bags.rows, bags.draws))
+        count = min(len(trees), -(-len(trees) // (most * self.threads)) * self.threads)
+        bounds = [len(trees) * batch // count for batch in range(count + 1)]
+        return [trees[start:stop] for start, stop in pairwise(bounds)]

@@ -1,0 +1,90 @@
+"""Nodes of similar size, padded into one rectangle.
+
+In a rectangle a node's values reach its rows by broadcasting, and sums or ranges over its rows are
+reductions along an axis. Shapes name four axes: outputs, rows, candidates and nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import isqrt
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+# A sample is a row and how often it was drawn, in one int64.
+COUNT_BITS = 32
+
+# The NumPy calls of one more block cost about as much as this many cells of padding.
+CELLS_OF_PADDING = 1 << 14
+
+
+def pack_samples(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The samples of a bag, given each row's count."""
+    rows = np.flatnonzero(counts > 0)
+    return rows << COUNT_BITS | counts[rows]
+
+
+def similar_sizes(size: NDArray[np.int64], lanes: int, cells: int) -> Iterator[NDArray[np.intp]]:
+    """Group nodes into blocks of about `cells` cells, where a row fills `lanes` of them."""
+    order = np.argsort(-size)
+    size = size[order]
+    first = 0
+    while first < len(size):
+        width = size[first]
+        fitting = size[first : first + max(1, cells // (width * lanes))]
+        padding = np.cumsum(width - fitting)
+        count = int(padding.searchsorted(CELLS_OF_PADDING // lanes, side="right"))
+        yield order[first : first + count]
+        first += count
+
+
+class Block:
+    """Each node's samples down a column. Padding repeats the node's last row, with count zero."""
+
+    def __init__(
+        self,
+        samples: NDArray[np.int64],
+        start: NDArray[np.int64],
+        size: NDArray[np.int64],
+        lanes: int,
+    ) -> None:
+        self.start, self.size = start, size
+        self.width = int(size.max())
+        # NumPy is fast only along the axis that is innermost in memory, so that is a long one.
+        self.tall = self.width > min(256, lanes * len(size))
+        steps = np.arange(self.width)[:, None]
+        self.real = np.less(steps, size, order="F" if self.tall else "C")
+        positions = np.add(steps, start, order="F" if self.tall else "C")
+        self.samples = take(samples, np.minimum(positions, start + size - 1, out=positions))
+        self.rows = self.samples >> COUNT_BITS
+        self.counts = self.samples.astype(np.int32)
+        self.counts *= self.real
+
+    def cells(self, candidates: int, dtype: DTypeLike) -> np.ndarray:
+        """An empty (rows, candidates, nodes) array in this block's memory order."""
+        if self.tall:
+            return np.empty((candidates, len(self.size), self.width), dtype).transpose(2, 0, 1)
+        return np.empty((self.width, candidates, len(self.size)), dtype)
+
+
+def take(table: np.ndarray, index: NDArray[np.intp]) -> np.ndarray:
+    """`table[index]`, in the memory order of `index`."""
+    result = np.empty_like(index, dtype=table.dtype)
+    table.take(index.ravel("K"), out=result.ravel("K"), mode="wrap")
+    return result
+
+
+def accumulate(table: np.ndarray) -> np.ndarray:
+    """Running sums down the first axis, in place."""
+    length = len(table)
+    if table.strides[0] == table.itemsize or table.size < 512 * isqrt(length):
+        return np.cumsum(table, axis=0, out=table)
+    # `cumsum` would walk one column at a time. Adding whole rows is several times faster, and
+    # doing so within stretches, then across them, keeps the calls few.
+    stretch = isqrt(length) if table.size < 2048 * length else 1
+    for offset in range(1, stretch):
+        table[offset::stretch] += table[offset - 1 : length - 1 : stretch]
+    for first in range(stretch, length, stretch):
+        table[first : first + stretch] += table[first - 1]
+    return table

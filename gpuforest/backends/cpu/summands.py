@@ -1,0 +1,72 @@
+"""What each row of a block adds to its node's sums: a count, or an integer scaled to the node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cpu.rectangles import Block, accumulate, take
+from gpuforest.backends.interface import Targets
+
+SUM_BITS = 52
+
+
+def exponent(x: np.ndarray) -> NDArray[np.int32]:
+    """The exponent that `frexp` gives, which for an integer is its bit length."""
+    return np.frexp(x)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A block's scaled weights."""
+
+    unit: NDArray[np.float64]
+    """What one draw of each row weighs; broadcasts to (rows, nodes)."""
+    scale: NDArray[np.int32]
+    """(nodes,) the power of two that the user's weights were multiplied by."""
+
+
+class Observations:
+    """The targets and weights of the rows in a block."""
+
+    def __init__(self, targets: Targets, classifies: bool) -> None:
+        dtype = np.min_scalar_type(targets.n_channels) if classifies else np.float64
+        self._columns = np.ascontiguousarray(targets.y.T, dtype=dtype)
+        self._targets = targets
+
+    def y(self, rows: NDArray[np.int64]) -> list[np.ndarray]:
+        """Each output's targets, shaped like `rows`."""
+        return [take(column, rows) for column in self._columns]
+
+    def weights(self, block: Block, y: list[np.ndarray], tree: NDArray[np.int64]) -> Weights:
+        """`tree` numbers each node's tree among those being grown."""
+        row_weight, factors = self._targets.weight, self._targets.class_factors
+        weight = np.ones((1, 1)) if row_weight is None else take(row_weight, block.rows)
+        if factors is not None:
+            for labels in y:
+                weight = weight * take(factors.ravel(), tree * factors.shape[1] + labels)
+        scale = SUM_BITS - exponent(block.counts.sum(axis=0)) - exponent(weight.max(axis=0))
+        return Weights(np.maximum(1, np.rint(np.ldexp(weight, scale))), scale)
+
+
+def scaled_amounts(block: Block, weights: Weights, values: np.ndarray) -> NDArray[np.float64]:
+    """(rows, nodes) integers that stand for weight times value, for values within (-1, 1)."""
+    return block.counts * np.rint(weights.unit * values)
+
+
+def number_classes(labels: np.ndarray) -> tuple[np.ndarray, int]:
+    """Renumber (rows, nodes) labels in order from zero; where many, only those in each node."""
+    low = labels.min()
+    classes = int(labels.max() - low) + 1
+    if classes <= 4:
+        return labels - low, classes
+    order = np.argsort(labels, axis=0, kind="stable")
+    ascending = np.take_along_axis(labels, order, axis=0)
+    rank = np.zeros_like(labels)
+    rank[1:] = ascending[1:] != ascending[:-1]
+    accumulate(rank)
+    numbered = np.empty_like(labels)
+    np.put_along_axis(numbered, order, rank, axis=0)
+    return numbered, int(rank[-1].max()) + 1

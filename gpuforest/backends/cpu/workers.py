@@ -1,0 +1,43 @@
+"""Threads that stop promptly when their caller does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from threading import Event
+from types import TracebackType
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """A pool for one `with` block. Leaving it, by Ctrl-C too, ends tasks at their next `check`."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="gpuforest")
+        self._stopping = Event()
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stopping.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    def map(self, task: Callable[[Item], Result], items: list[Item]) -> Iterable[Result]:
+        """The results, in order."""
+        if self._threads == 1 or len(items) == 1:
+            return map(task, items)
+        return self._pool.map(task, items)
+
+    def check(self) -> None:
+        if self._stopping.is_set():
+            raise CancelledError
