@@ -11,3 +11,11 @@ MAX_BINS = 255 * 256
 # Squares of targets, and sums of weights, must stay finite in float64.
 MAX_TARGET = 1e150
 MAX_WEIGHT = 1e150
+# float64 holds every integer up to this one.
+MAX_EXACT_INTEGER = 2**53
+
+
+def check(what: str, found: float, limit: float) -> None:
+    """Refuse input that is past a limit, by name."""
+    if found > limit:
+        raise ValueError(f"gpuforest's limit on {what} is {limit:,}, but this needs {found:,}.")

@@ -38,10 +38,20 @@ class Matrix:
         """A dense block in any layout, where the data lives. It may be a view: do not write."""
         if self.kept is None:
             block = self.data[rows, columns]
+        elif getattr(self.data, "format", None) == "csr":
+            block = self.data[self.kept[rows]][:, columns]
         else:
             block = self.data[:, columns][self.kept[rows]]
         block = block.astype(self.dtype, copy=False)
         return block.toarray() if sparse.issparse(block) else block
+
+    def by_rows(self) -> Matrix:
+        """In a form whose blocks of rows cost only their own size to read."""
+        return Matrix(self.data.tocsr(), self.kept) if sparse.issparse(self.data) else self
+
+    def by_columns(self) -> Matrix:
+        """In a form whose blocks of columns cost only their own size to read."""
+        return Matrix(self.data.tocsc(), self.kept) if sparse.issparse(self.data) else self
 
 
 def refuse_infinity(column: int) -> NoReturn:

@@ -1,0 +1,1 @@
+"""The scikit-learn API: parameters in, fitted attributes out."""
