@@ -13,13 +13,13 @@ low 32 bits all ones, is decided on the true values.
 
 from __future__ import annotations
 
-from threading import Event
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.reading import Block, Indices, SparseCells
-from gpuforest.backends.cpu.walking import MOVING_SHARE, give_up_if
+from gpuforest.backends.cpu.walking import MOVING_SHARE, carry_on
 from gpuforest.forest import Forest
 
 Keys = NDArray[np.uint32] | SparseCells
@@ -107,7 +107,7 @@ class PackedTrees:
         keys: Keys,
         rows: Indices,
         trees: Indices,
-        cancelled: Event | None = None,
+        check: Callable[[], object] = carry_on,
     ) -> NDArray[np.int32]:
         """As `walking.walk` from the roots, given the block's keys."""
         shape = np.broadcast(rows, trees).shape
@@ -121,7 +121,7 @@ class PackedTrees:
             moving = np.empty(len(slots), dtype=np.bool_)
             for start in range(0, len(slots), WALKERS_PER_PIECE):
                 piece = slice(start, start + WALKERS_PER_PIECE)
-                moving[piece] = self._advance(block, keys, slots[piece], offsets[piece], cancelled)
+                moving[piece] = self._advance(block, keys, slots[piece], offsets[piece], check)
             kept = np.flatnonzero(moving)
             if walkers is not None:
                 ends[walkers] = slots
@@ -135,7 +135,7 @@ class PackedTrees:
         keys: Keys,
         slots: Indices,
         offsets: Indices,
-        cancelled: Event | None,
+        check: Callable[[], object],
     ) -> NDArray[np.bool_]:
         """Move `slots` on, in place, until enough are leaves. Return which are not."""
         column_shift = 32 + self._slot_bits + (not block.has_missing)
@@ -143,7 +143,7 @@ class PackedTrees:
         words, cells = np.empty_like(slots), np.empty_like(slots)
         halves = words.view(np.uint32)
         while True:
-            give_up_if(cancelled)
+            check()
             # "wrap" is the fastest mode, and the only cell out of range is one that a leaf reads.
             self._words.take(slots, out=words, mode="wrap")
             np.right_shift(words, column_shift, out=cells)

@@ -5,11 +5,9 @@ Twin: kernels/predicting.cu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import partial
-from threading import Event
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +15,12 @@ from numpy.typing import NDArray
 from gpuforest.backends.cpu.bagging import drawn_rows
 from gpuforest.backends.cpu.packing import PackedTrees, block_keys, slot_bits
 from gpuforest.backends.cpu.reading import Block, Indices, cells_per_row
-from gpuforest.backends.cpu.walking import give_up_if, walk
+from gpuforest.backends.cpu.walking import walk
+from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Bags, Query
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
 from gpuforest.slicing import batches
-
-Task = TypeVar("Task")
 
 Visitor = Callable[[slice, Indices, Indices, NDArray[np.int32]], None]
 """Given a chunk of X, rows within it, trees, and the leaves that those broadcast pairs reach.
@@ -84,30 +81,36 @@ class CpuTrees:
 
     def visit(self, X: Matrix, visitor: Visitor, query: Query) -> None:
         """Walk every row down every tree that answers for it, and show the visitor the leaves."""
-        forest = self._forest
+        forest, bags = self._forest, query.out_of_bag
         n_rows, width = X.shape
-        if n_rows * forest.n_trees < WALKERS_TO_PACK and n_rows * width <= CELLS_PER_CHUNK:
-            runs, threads = [range(forest.n_trees)], 1
-        else:
-            most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width))
-            most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if query.out_of_bag else None
-            runs = list(batches(forest, most_nodes, most_trees))
-            threads = min(self._threads, -(-n_rows * forest.n_trees // WALKERS_PER_THREAD))
-            # glibc keeps as much free memory as twice the largest block that it has unmapped.
-            # Without one this large, each call's arrays fault their pages in afresh.
-            np.empty(8 * 8 * WALKERS_PER_CALL, dtype=np.uint8)
         X = X.by_rows()
+        walkers = n_rows * forest.n_trees
+        if 0 < walkers < WALKERS_TO_PACK and n_rows * width <= CELLS_PER_CHUNK and not bags:
+            chunk, trees = slice(0, n_rows), np.arange(forest.n_trees)[:, None]
+            rows = np.arange(n_rows)[None, :]
+            visitor(chunk, rows, trees, walk(forest, Block.read(X, chunk), rows, trees))
+            return
+
+        most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width))
+        most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if bags else None
+        threads = min(self._threads, 1 + walkers // WALKERS_PER_THREAD)
         chunks = _chunks(n_rows, cells_per_row(X), threads)
-        for trees in runs:
-            batch = _Batch(forest, trees, X, query, threads)
-            _in_threads(partial(batch.visit, visitor), chunks, threads)
+        # glibc keeps as much free memory as twice the largest block that it has unmapped.
+        # Without one this large, each call's arrays fault their pages in afresh.
+        np.empty(8 * 8 * WALKERS_PER_CALL, dtype=np.uint8)
+        with Workers(threads) as workers:
+            for run in batches(forest, most_nodes, most_trees):
+                batch = _Batch(forest, run, X, query, workers)
+                list(workers.map(partial(batch.visit, visitor), chunks))
 
 
 class _Batch:
     """Consecutive trees, made ready for all of X."""
 
-    def __init__(self, forest: Forest, trees: range, X: Matrix, query: Query, threads: int) -> None:
-        self._forest, self._trees, self._X = forest, trees, X
+    def __init__(
+        self, forest: Forest, trees: range, X: Matrix, query: Query, workers: Workers
+    ) -> None:
+        self._forest, self._trees, self._X, self._workers = forest, trees, X, workers
         n_rows, width = X.shape
 
         self._packed = None
@@ -115,21 +118,21 @@ class _Batch:
         nodes, walkers = 2 * splits + len(trees), n_rows * len(trees)
         worthwhile = walkers >= max(WALKERS_TO_PACK, nodes // NODES_PER_WALKER_TO_PACK)
         if worthwhile and nodes <= 1 << slot_bits(width):
-            packed = self._packed = PackedTrees(forest, trees, width)
+            self._packed = PackedTrees(forest, trees, width)
             parts = list(batches(forest, NODES_PER_PACKING, within=trees))
-            _in_threads(lambda part, _: packed.pack(part), parts, threads)
+            list(workers.map(self._packed.pack, parts))
 
         self._outside = None
         if bags := query.out_of_bag:
             outside = self._outside = np.empty((len(trees), -(-n_rows // 8)), dtype=np.uint8)
             rows = slice(query.first_row, query.first_row + n_rows)
 
-            def mark(tree: int, _: Event | None) -> None:
+            def mark(tree: int) -> None:
                 outside[tree - trees.start] = np.packbits(_outside_bag(bags, tree)[rows])
 
-            _in_threads(mark, trees, threads)
+            list(workers.map(mark, list(trees)))
 
-    def visit(self, visitor: Visitor, chunk: slice, cancelled: Event | None) -> None:
+    def visit(self, visitor: Visitor, chunk: slice) -> None:
         block = Block.read(self._X, chunk)
         walk_pairs: Callable[..., NDArray[np.int32]]
         if self._packed:
@@ -137,8 +140,7 @@ class _Batch:
         else:
             walk_pairs = partial(walk, self._forest, block)
         for rows, trees in self._pairs(chunk):
-            give_up_if(cancelled)
-            visitor(chunk, rows, trees, walk_pairs(rows, trees, cancelled=cancelled))
+            visitor(chunk, rows, trees, walk_pairs(rows, trees, check=self._workers.check))
 
     def _pairs(self, chunk: slice) -> Iterator[tuple[Indices, Indices]]:
         """Rows and trees: as a row and a column if every pair is wanted, else pair by pair."""
@@ -171,23 +173,6 @@ def _chunks(n_rows: int, width: int, threads: int) -> list[slice]:
     return [slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length)]
 
 
-def _in_threads(
-    work: Callable[[Task, Event | None], object], tasks: Sequence[Task], threads: int
-) -> None:
-    """Do every task. An error or Ctrl-C sets the event, and is raised when all have left."""
-    if threads <= 1 or len(tasks) <= 1:
-        for task in tasks:
-            work(task, None)
-        return
-    cancelled = Event()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        list(pool.map(lambda task: work(task, cancelled), tasks))
-    finally:
-        cancelled.set()
-        pool.shutdown(cancel_futures=True)
-
-
 def _add_answers(
     totals: NDArray[np.float64],
     forest: Forest,
@@ -199,7 +184,7 @@ def _add_answers(
     n_channels = forest.n_channels
     flat_totals = totals.reshape(-1)
     entries: np.ndarray
-    look_up: Callable[[np.ndarray], NDArray[np.float64]]
+    look_up: Callable[[np.ndarray], Any]
     if forest.is_classifier:
         classes = forest.leaf_class.take(leaves)
         if votes is not None:

@@ -6,8 +6,7 @@ walkers and not the size of the forest. For many rows, packing.py is faster.
 
 from __future__ import annotations
 
-from concurrent.futures import CancelledError
-from threading import Event
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +20,8 @@ FEW_WALKERS = 40
 MOVING_SHARE = 0.6
 
 
-def give_up_if(cancelled: Event | None) -> None:
-    """Let a worker thread, which Ctrl-C does not reach, leave a long loop."""
-    if cancelled is not None and cancelled.is_set():
-        raise CancelledError
+def carry_on() -> None:
+    """The `check` of a walk in the main thread, which Ctrl-C reaches by itself."""
 
 
 def descend(
@@ -43,12 +40,13 @@ def walk(
     rows: Indices,
     trees: Indices,
     start: NDArray[np.integer] | None = None,
-    cancelled: Event | None = None,
+    check: Callable[[], object] = carry_on,
 ) -> NDArray[np.int32]:
     """The leaf that each of the block's `rows` reaches in each of `trees`, numbered within it.
 
     The two arrays are broadcast. `start` has the result's shape and gives the node where each
-    walker begins, in the form of `Forest.children`; by default that is the root.
+    walker begins, in the form of `Forest.children`; by default that is the root. `check` is called
+    at each level, and may raise to end the walk.
     """
     base = forest.split_start.take(trees)
     if start is None:
@@ -62,7 +60,7 @@ def walk(
     splits = base + nodes.take(walkers)
     few = 0 if isinstance(block.cells, SparseCells) else FEW_WALKERS
     while len(walkers) > few:
-        give_up_if(cancelled)
+        check()
         values = block.cells.take(offset + forest.feature.take(splits))
         child = descend(forest, splits, values, block.has_missing)
         # Splits are in preorder and leaves are negative, so a finished walker stays where it is.

@@ -16,6 +16,7 @@ from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cpu.predicting import CpuTrees
 from gpuforest.backends.cpu.reading import Block
 from gpuforest.backends.cpu.walking import walk
+from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Bags, Query
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
@@ -232,14 +233,15 @@ def test_many_threads_share_one_forest(fitted):
 def test_ctrl_c_stops_the_threads_in_the_middle_of_a_walk(monkeypatch):
     steps = []
 
-    def interrupt_once(cancelled, give_up_if=packing.give_up_if):
+    def interrupt_once(workers, check=Workers.check):
         steps.append(threading.current_thread())
         if len(steps) == 50:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        give_up_if(cancelled)
+        check(workers)
 
-    monkeypatch.setattr(packing, "give_up_if", interrupt_once)
+    monkeypatch.setattr(Workers, "check", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         CpuTrees(chain(50_000), 2).apply(Matrix(np.full((100_000, 1), 1e9)))
+    for thread in set(steps):
+        thread.join()
     assert len(steps) < 50_000
-    assert not any(thread.is_alive() for thread in set(steps))
