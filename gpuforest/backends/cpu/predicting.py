@@ -230,7 +230,7 @@ def _winners(
     return winners.reshape(len(votes), *classes.shape)
 
 
-def _class_shares(mixed_shares: NDArray[np.float64], classes: NDArray[np.int32]) -> np.ndarray:
+def _class_shares(mixed_shares: NDArray[np.float64], classes: np.ndarray) -> np.ndarray:
     """`Forest.leaf_values` without its boolean masks, which would cost more than a short walk."""
     shares = mixed_shares.take(~classes, axis=0, mode="clip")
     pure = (classes >= 0).nonzero()[0]
