@@ -66,7 +66,7 @@ class BaseForest(MultiOutputMixin, ForestParameters):
         """
         self._check_parameters()
         warm = self.warm_start and self.__sklearn_is_fitted__()
-        source = self._open(X) if warm else open_features(X)
+        source = self._open(X) if warm else open_features(X, self.n_jobs)
         backend = choose_backend(self.device, self.n_jobs, card_of(source.data))
         with nvtx.annotate("inputs", domain="gpuforest"):
             previous = self._state if warm else None
@@ -216,7 +216,7 @@ class BaseForest(MultiOutputMixin, ForestParameters):
     def _open(self, X: Any) -> Source:
         """X, checked against the columns of the fit."""
         schema = self._fitted.schema
-        source = open_features(X)
+        source = open_features(X, self.n_jobs)
         schema.check(source, type(self).__name__)
         return source
 

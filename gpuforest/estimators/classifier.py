@@ -14,15 +14,17 @@ from sklearn.utils._param_validation import StrOptions
 from gpuforest.backends.interface import Backend, Query, Targets
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.documentation import documented
+from gpuforest.estimators.portable import Portable
 from gpuforest.estimators.state import FittedState
 from gpuforest.estimators.training import TrainingData
+from gpuforest.inputs.containers import to_numpy
 from gpuforest.inputs.gpu import beside, computing_on, on_host
 from gpuforest.inputs.targets import Classes, channel_slices
 from gpuforest.inputs.weights import balance
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ForestClassifier(ClassifierMixin, BaseForest):
+class ForestClassifier(ClassifierMixin, Portable, BaseForest):
     """What the two classifiers share."""
 
     criterion: str = "gini"
@@ -84,8 +86,10 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict` on X. Any argument may be on a GPU."""
-        predicted = on_host(self.predict(X))
-        return accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight))
+        y, predicted = to_numpy(y), on_host(self.predict(X))
+        # scikit-learn's metrics refuse numbers that are held as objects.
+        y = y.tolist() if y.dtype == object else y
+        return accuracy_score(y, predicted, sample_weight=on_host(sample_weight))
 
     def _balances_each_bag(self) -> bool:
         return bool(self.bootstrap) and self.class_weight == "balanced_subsample"

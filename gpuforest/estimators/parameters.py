@@ -46,7 +46,7 @@ class ForestParameters(BaseEstimator):
     warm_start: bool = False
     ccp_alpha: float = 0.0
     max_samples: float | None = None
-    monotonic_cst: None = None
+    monotonic_cst: Any = None
     max_bins: int = limits.MAX_BINS
     categorical_features: Any = None
     device: str = "auto"
@@ -78,18 +78,18 @@ class ForestParameters(BaseEstimator):
             Interval(RealNotInt, 0, None, closed="neither"),
             None,
         ],
-        "monotonic_cst": [None],
+        "monotonic_cst": ["array-like", None],
         "max_bins": [Interval(Integral, 2, limits.MAX_BINS, closed="both")],
         "categorical_features": ["array-like", None],
         "device": [str],
     }
 
     def _check_parameters(self) -> None:
-        if self.monotonic_cst is not None:
-            raise ValueError("monotonic_cst is not supported by gpuforest.")
         if isinstance(self.criterion, str) and self.criterion == "absolute_error":
             raise ValueError("criterion='absolute_error' is not supported by gpuforest.")
         self._validate_params()
+        if self.monotonic_cst is not None:
+            raise ValueError("monotonic_cst is not supported by gpuforest.")
         if not self.bootstrap and self.max_samples is not None:
             raise ValueError("max_samples cannot be set if bootstrap=False.")
         if not self.bootstrap and self.oob_score:
@@ -103,10 +103,11 @@ class ForestParameters(BaseEstimator):
         return None
 
     def _bags(self, seed: int, rows: int) -> Bags:
-        draws = rows if self.max_samples is None else max(1, _count(self.max_samples, rows))
+        asked = rows if self.max_samples is None else self.max_samples
+        draws = asked if isinstance(asked, Integral) else asked * rows
         most = min(limits.MAX_ROWS, limits.MAX_DRAWS_PER_ROW * rows)
         limits.check(f"max_samples, for {rows:,} rows,", draws, most)
-        return Bags(seed, rows, draws, bool(self.bootstrap))
+        return Bags(seed, rows, max(1, int(draws)), bool(self.bootstrap))
 
     def _rules(self, rows: int, n_features: int) -> Rules:
         """Counts are capped where larger ones would mean the same, so that they fit in int32."""

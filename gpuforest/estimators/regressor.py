@@ -12,12 +12,13 @@ from sklearn.utils._param_validation import Hidden, StrOptions
 
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.documentation import documented
+from gpuforest.estimators.portable import Portable
 from gpuforest.estimators.state import FittedState
 from gpuforest.inputs.gpu import on_host
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ForestRegressor(RegressorMixin, BaseForest):
+class ForestRegressor(RegressorMixin, Portable, BaseForest):
     """What the regressors share."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,11 +15,14 @@ from gpuforest.inputs.columns import Column, Levels, as_levels
 
 MAX_RANKED_LEVELS = 32
 # With fewer rows a level, an order learnt from the target would give the target away.
-MIN_ROWS_PER_RANKED_LEVEL = 20
+MIN_ROWS_PER_LEVEL = 20
 FOLDS = 5
 # Each level's mean is drawn towards the overall mean as if by this many rows.
 PRIOR_ROWS = 1.0
 POWER_ITERATIONS = 30
+GROUPS_PER_CLASS = 16
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,30 +65,33 @@ class CategoryLearner:
         names, codes = levels.names[occurs], (np.cumsum(occurs) - 1)[levels.codes[rows]]
 
         few = len(names) <= MAX_RANKED_LEVELS
-        if few and len(rows) <= MIN_ROWS_PER_RANKED_LEVEL * len(names):
+        if few and len(rows) <= MIN_ROWS_PER_LEVEL * len(names):
             categories = Categories(names, np.arange(len(names), dtype=np.float32), np.nan)
             return categories, categories.encode(levels)
 
-        weight = self._weight[present]
-        amount = weight * self._scores(present, codes, len(names))
-        sums, totals = np.bincount(codes, amount), np.bincount(codes, weight)
-        means = sums / (totals + PRIOR_ROWS)
+        sample = Sample(codes, len(names), self.targets.y[present], self._weight[present])
         if few:
             # Ranks, because levels with equal means may still differ in company with other columns.
-            order = np.argsort(means, kind="stable")
-            unseen = np.interp(0.0, means[order], np.arange(len(names)))
-            categories = Categories(names, np.argsort(order).astype(np.float32), float(unseen))
+            means = sample.means(sample.weight)
+            unseen = np.interp(means[-1], np.sort(means[:-1]), np.arange(len(names)))
+            categories = Categories(names, _ranks(means[:-1]).astype(np.float32), float(unseen))
             return categories, categories.encode(levels)
 
-        categories = Categories(names, means.astype(np.float32), 0.0)
-        cells = codes * FOLDS + self._folds[present]
-        sums, totals = (_outside_fold(cells, part, len(names)) for part in (amount, weight))
+        folds = self._folds[present]
+        summary, crossed = sample.means, sample.cross_fit(sample.means, folds)
+        if sample.is_multiclass:
+            # Means suit classes that lie along a scale; favourites suit unrelated ones.
+            favourites = sample.cross_fit(sample.favourites, folds)
+            if sample.purity(favourites) > sample.purity(crossed):
+                summary, crossed = sample.favourites, favourites
+        values = summary(sample.weight).astype(np.float32)
+        categories = Categories(names, values[:-1], float(values[-1]))
         column = categories.encode(levels)
-        column[rows] = (sums / (totals + PRIOR_ROWS))[cells]
+        column[rows] = crossed
         return categories, column
 
     @cached_property
-    def _weight(self) -> NDArray[np.float64]:
+    def _weight(self) -> Floats:
         weight = self.targets.weight
         return np.ones(len(self.targets.y)) if weight is None else weight / weight.mean()
 
@@ -93,38 +100,105 @@ class CategoryLearner:
         # RandomState's stream is frozen, so a saved model finds the same folds under any NumPy.
         return np.random.RandomState(self.seed % 2**32).randint(FOLDS, size=len(self.targets.y))
 
-    def _scores(self, rows: np.ndarray, codes: np.ndarray, n_levels: int) -> NDArray[np.float64]:
-        """(rows,) the targets as one number each, of mean 0 and size at most 1."""
-        y, weight = self.targets.y[rows], self._weight[rows]
-        if y.dtype.kind == "f":
-            y = _standardised(y, weight)
-            channels, amounts = np.broadcast_to(np.arange(y.shape[1]), y.shape), y
-        else:
-            present = np.bincount(y.ravel()) > 0
-            channels, amounts = (np.cumsum(present) - 1)[y], np.ones(y.shape)
-        if y.shape[1] == 1 and channels.max() <= 1:
-            return _standardised(y[:, 0].astype(np.float64), weight)
-        cells = (np.repeat(codes, y.shape[1]), channels.ravel())
-        sums = sparse.csr_array(((amounts * weight[:, None]).ravel(), cells))
-        axis = _principal_axis(sums, np.bincount(codes, weight, n_levels))
-        if self.targets.y.dtype.kind != "f":
-            # Evenly spaced, so that no two classes fall on one point.
-            axis = np.argsort(np.argsort(axis, kind="stable")).astype(np.float64)
-        return _standardised((amounts * axis[channels]).sum(axis=1), weight)
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The training rows that have a level.
+
+    A summary takes row weights and gives (levels + 1,) numbers; the last is for a level of no rows.
+    """
+
+    codes: NDArray[np.intp]
+    n_levels: int
+    y: np.ndarray
+    weight: Floats
+
+    @property
+    def is_multiclass(self) -> bool:
+        return self.y.dtype.kind == "i" and self.y.shape[1] == 1 and self._channels.max() > 1
+
+    def means(self, weight: Floats) -> Floats:
+        """Summary: the mean score."""
+        return self._per_level(weight * self._scores) / (self._per_level(weight) + PRIOR_ROWS)
+
+    def favourites(self, weight: Floats) -> Floats:
+        """Summary: the place of the most over-represented class, plus its excess share."""
+        levels, classes, cell_of_row = self._cells
+        shares = np.bincount(self._channels[:, 0], self.weight) / self.weight.sum()
+        totals = self._per_level(weight)[levels]
+        excess = np.bincount(cell_of_row, weight) - totals * shares[classes]
+        excess /= totals + PRIOR_ROWS
+        most = np.zeros(self.n_levels + 1)
+        np.maximum.at(most, levels, excess)
+        wins = (excess == most[levels]) & (excess > 0)
+        place = np.where(most > 0, 0, self._axis[shares.argmax()])
+        np.maximum.at(place, levels[wins], self._axis[classes[wins]])
+        return place + most
+
+    def cross_fit(self, summary: Callable[[Floats], Floats], folds: np.ndarray) -> Floats:
+        """(rows,) each row's level, summarised from the other folds."""
+        by_fold = np.array([summary(self.weight * (folds != fold)) for fold in range(FOLDS)])
+        return by_fold[folds, self.codes]
+
+    def purity(self, values: Floats) -> float:
+        """The Gini score of cutting the rows, in the order of `values`, into equal groups."""
+        n_classes = len(self._axis)
+        n_groups = min(GROUPS_PER_CLASS * n_classes, len(values) // MIN_ROWS_PER_LEVEL + 1)
+        groups = np.searchsorted(np.sort(values), values) * n_groups // len(values)
+        cells = sparse.csr_array((self.weight, (groups, self._channels[:, 0]))).tocoo()
+        return float((cells.data**2 / np.bincount(groups, self.weight)[cells.row]).sum())
+
+    def _per_level(self, amounts: Floats) -> np.ndarray:
+        return np.bincount(self.codes, amounts, self.n_levels + 1)
+
+    @cached_property
+    def _channels(self) -> NDArray[np.intp]:
+        """(rows, outputs), numbering only the classes that occur."""
+        if self.y.dtype.kind == "f":
+            return np.broadcast_to(np.arange(self.y.shape[1]), self.y.shape)
+        return (np.cumsum(np.bincount(self.y.ravel()) > 0) - 1)[self.y]
+
+    @cached_property
+    def _amounts(self) -> Floats:
+        """(rows, outputs) what each row adds to its channels."""
+        return self._standardised(self.y) if self.y.dtype.kind == "f" else np.ones(self.y.shape)
+
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The level and the class of each pair that occurs, and each row's pair."""
+        n_classes = len(self._axis)
+        cells, inverse = np.unique(
+            self.codes * n_classes + self._channels[:, 0], return_inverse=True
+        )
+        return cells // n_classes, cells % n_classes, inverse
+
+    @cached_property
+    def _axis(self) -> Floats:
+        """(channels,) their places on the line along which the levels differ most."""
+        cells = (np.repeat(self.codes, self.y.shape[1]), self._channels.ravel())
+        sums = sparse.csr_array(((self._amounts * self.weight[:, None]).ravel(), cells))
+        axis = _principal_axis(sums, self._per_level(self.weight)[:-1])
+        # Classes are evenly spaced, so that no two fall on one point.
+        return axis if self.y.dtype.kind == "f" else _ranks(axis).astype(np.float64)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        """(rows,) the targets as one number each."""
+        if self.y.shape[1] == 1 and not self.is_multiclass:
+            return self._standardised(self.y[:, 0])
+        return self._standardised((self._amounts * self._axis[self._channels]).sum(axis=1))
+
+    def _standardised(self, values: np.ndarray) -> Floats:
+        """With mean 0 and size at most 1, so that float32 holds them in any units."""
+        values = values - np.average(values, axis=0, weights=self.weight)
+        return values / (np.abs(values).max() or 1.0)
 
 
-def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    values = values - np.average(values, axis=0, weights=weight)
-    return values / (np.abs(values).max() or 1.0)
+def _ranks(values: np.ndarray) -> NDArray[np.intp]:
+    return np.argsort(np.argsort(values, kind="stable"))
 
 
-def _outside_fold(cells: np.ndarray, amount: np.ndarray, n_levels: int) -> np.ndarray:
-    """(levels * folds,) sums over the other folds: subtraction would leave a trace of its own."""
-    inside = np.bincount(cells, amount, n_levels * FOLDS).reshape(n_levels, FOLDS)
-    return sum(np.roll(inside, shift, axis=1) for shift in range(1, FOLDS)).ravel()  # type: ignore[union-attr]
-
-
-def _principal_axis(sums: sparse.csr_array, totals: np.ndarray) -> NDArray[np.float64]:
+def _principal_axis(sums: sparse.csr_array, totals: Floats) -> Floats:
     """(channels,) the direction in which the levels' mean targets differ most."""
     overall = sums.sum(axis=0) / totals.sum()
     axis = np.sqrt(np.arange(1.0, sums.shape[1] + 1))

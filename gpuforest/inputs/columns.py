@@ -58,7 +58,7 @@ def is_missing(value: Any) -> bool:
     if value is None:
         return True
     differs = value != value
-    return differs is value or differs is True or differs is np.True_
+    return bool(differs) if isinstance(differs, bool | np.bool_) else differs is value
 
 
 def name_of_level(value: Any) -> str:
@@ -166,7 +166,7 @@ def _to_numpy_time(value: Any) -> Any:
 
 
 def from_series(series: nw.Series) -> Column:
-    """A column of a pandas, polars or Arrow table."""
+    """A column of a pandas, polars or Arrow table, unless its dtype is NumPy's."""
     dtype = series.dtype
     if dtype.is_float():
         return from_array(series.to_numpy())
@@ -189,11 +189,7 @@ def from_series(series: nw.Series) -> Column:
 
 def _from_text(series: nw.Series, declared: bool) -> Column:
     if series.implementation.is_pandas():
-        native = series.to_native()
-        # Narwhals judges a column of objects by its first few.
-        if native.dtype == object:
-            return from_array(native.to_numpy())
-        codes, distinct = native.factorize()
+        codes, distinct = series.to_native().factorize()
         return _levels(distinct.tolist(), codes, declared)
     text = series.cast(nw.String)
     names = text.drop_nulls().unique().to_list()

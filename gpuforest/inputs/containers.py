@@ -7,12 +7,15 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.utils import check_array
 
 from gpuforest import limits
 from gpuforest.inputs.columns import Column, Values, from_array, from_series
 from gpuforest.inputs.gpu import as_cupy, is_on_gpu, on_host
+
+FLOAT_TABLES = ({nw.Float32()}, {nw.Float64()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,8 @@ class Source:
     """A NumPy, SciPy or CuPy array, or a narwhals DataFrame."""
     labels: tuple[Any, ...] | None = None
     """The column labels, if it came as a table."""
+    n_jobs: int | None = None
+    """For copying it. None is all cores."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -33,6 +38,9 @@ class Source:
         """Whether `data` is one array of real numbers."""
         return not isinstance(self.data, nw.DataFrame) and self.data.dtype.kind in "biuf"
 
+    def threads(self) -> int:
+        return effective_n_jobs(self.n_jobs or -1)
+
     def describe(self, index: int) -> str:
         return f"column {index if self.labels is None else self.labels[index]!r}"
 
@@ -40,6 +48,11 @@ class Source:
         """One column, on the host."""
         if isinstance(self.data, nw.DataFrame):
             assert self.labels is not None
+            # Narwhals is slower with these, and judges objects by the first few of them.
+            if self.data.implementation.is_pandas():
+                series = self.data.to_native().iloc[:, index]
+                if isinstance(series.dtype, np.dtype):
+                    return from_array(series.to_numpy())
             return from_series(self.data.get_column(self.labels[index]))
         if sparse.issparse(self.data):
             return Values(self.data[:, [index]].toarray().ravel())
@@ -60,7 +73,7 @@ def to_numpy(values: Any) -> np.ndarray:
     return array
 
 
-def open_features(X: Any) -> Source:
+def open_features(X: Any, n_jobs: int | None = None) -> Source:
     """Check the container and the shape of X, but none of its values."""
     source = Source(X) if type(X) is np.ndarray else _open(X)
     shape = source.shape
@@ -73,8 +86,8 @@ def open_features(X: Any) -> Source:
     if not isinstance(source.data, nw.DataFrame) and source.data.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     if sparse.issparse(source.data) and source.data.format not in ("csr", "csc"):
-        return Source(source.data.tocsr())
-    return source
+        source = Source(source.data.tocsr())
+    return Source(source.data, source.labels, n_jobs)
 
 
 def _open(X: Any) -> Source:
@@ -97,4 +110,6 @@ def _open(X: Any) -> Source:
         # Such a frame is usually one block of memory, which `to_numpy` does not copy.
         if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind != "O":
             return Source(native.to_numpy(), labels)
+    if table.implementation.is_polars() and set(table.schema.dtypes()) in FLOAT_TABLES:
+        return Source(table.to_numpy(), labels)
     return Source(table, labels)

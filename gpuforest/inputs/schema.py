@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,8 +22,10 @@ from gpuforest.inputs.scales import PLAIN, Scale, has_long_integers, learn_scale
 
 Encoding = Scale | Categories
 
-NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 NAMES_SHOWN = 5
+# On one core, gathering a large table's columns would take a good part of a fit on a GPU.
+MIN_CELLS_FOR_THREADS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,8 +173,12 @@ def _assemble(source: Source, columns: Mapping[int, np.ndarray]) -> Any:
                 parts[index] = beside(values.astype(dtype), source.data)
             return cupy.stack(parts, axis=1)
     data = source.data.astype(dtype) if source.is_numeric else np.empty(source.shape, dtype, "F")
-    for index, values in columns.items():
-        data[:, index] = values
+    targets = (data[:, index] for index in columns)
+    if data.size < MIN_CELLS_FOR_THREADS:
+        list(map(np.copyto, targets, columns.values()))
+    else:
+        with ThreadPoolExecutor(source.threads()) as pool:
+            list(pool.map(np.copyto, targets, columns.values()))
     return data
 
 
