@@ -153,6 +153,7 @@ def _check_categories(categories: Categories) -> None:
     names = categories.names
     require_shape("a column's levels", names, names.size)
     require_shape("a column's encoding", categories.values, names.size)
+    require(np.isfinite(categories.values).all(), "a column's encoding is not finite")
     require(all(type(name) is str for name in names), "a level's name is not text")
     require((names[:-1] < names[1:]).all(), "a column's levels are out of order")
 

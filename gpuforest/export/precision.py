@@ -15,13 +15,15 @@ from scipy import sparse
 
 from gpuforest.export.checks import require_range, require_shape
 from gpuforest.forest import Forest
-from gpuforest.inputs.gpu import on_host
+from gpuforest.inputs.gpu import beside, computing_on, on_host
 from gpuforest.inputs.matrix import Matrix
 
 Floats = NDArray[np.float64]
 
 SAMPLED_VALUES = 1 << 17
 MIN_SAMPLED_ROWS = 32
+# Where rows are in order, as times often are, only neighbours share a cell.
+ROWS_PER_RUN = 8
 FLOAT32_DIGITS = 7
 
 
@@ -46,7 +48,7 @@ class Cells:
         if matrix.dtype == np.float32:
             return None
         rows, features, values = _sampled_values(matrix)
-        wide = np.unique(features[_narrowed(values) != values])
+        wide = np.flatnonzero(np.bincount(features, _narrowed(values) != values))
         if not len(wide):
             return None
         keys = _keys(features, values)
@@ -113,8 +115,11 @@ def _sampled_values(matrix: Matrix) -> tuple[int, NDArray[np.integer], Floats]:
     """How many rows were taken, evenly spread, and their values other than zero and NaN."""
     data, n_rows = matrix.data, matrix.shape[0]
     wanted = max(MIN_SAMPLED_ROWS, SAMPLED_VALUES * data.shape[0] // max(data.size, 1))
-    rows = slice(None, None, -(-n_rows // wanted))
-    sample = data[rows if matrix.kept is None else matrix.kept[rows]]
+    firsts = np.arange(0, n_rows, ROWS_PER_RUN * -(-n_rows // wanted))
+    rows = np.add.outer(firsts, np.arange(ROWS_PER_RUN)).ravel()
+    rows = rows[rows < n_rows]
+    with computing_on(data):
+        sample = data[beside(rows if matrix.kept is None else matrix.kept[rows], data)]
     if sparse.issparse(sample):
         entries = sparse.coo_array(sample, dtype=np.float64, copy=True)
         entries.sum_duplicates()

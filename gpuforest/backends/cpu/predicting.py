@@ -5,12 +5,14 @@ Twin: kernels/predicting.cu
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuforest.backends.cpu.bagging import drawn_rows
 from gpuforest.backends.cpu.packing import PackedTrees, block_keys, slot_bits
@@ -38,9 +40,10 @@ NODES_PER_PACKING = 1 << 16
 VALUES_PER_ADDITION = 1 << 17
 # Less work than this does not repay a thread.
 WALKERS_PER_THREAD = 1 << 15
-# Packing repays itself when a batch has this many walkers, and one for every few nodes.
+# Packing repays itself from this many walkers on, if few nodes and cells fall to each.
 WALKERS_TO_PACK = 1 << 12
 NODES_PER_WALKER_TO_PACK = 8
+CELLS_PER_WALKER_TO_PACK = 128
 
 
 class CpuTrees:
@@ -91,7 +94,8 @@ class CpuTrees:
             visitor(chunk, rows, trees, walk(forest, Block.read(X, chunk), rows, trees))
             return
 
-        most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width))
+        packs = _packing_repays(forest, X)
+        most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width)) if packs else sys.maxsize
         most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if bags else None
         threads = min(self._threads, 1 + walkers // WALKERS_PER_THREAD)
         chunks = _chunks(n_rows, cells_per_row(X), threads)
@@ -100,7 +104,8 @@ class CpuTrees:
         np.empty(8 * 8 * WALKERS_PER_CALL, dtype=np.uint8)
         with Workers(threads) as workers:
             for run in batches(forest, most_nodes, most_trees):
-                batch = _Batch(forest, run, X, query, workers)
+                packed = _pack(forest, run, width, workers) if packs else None
+                batch = _Batch(forest, run, packed, X, query, workers)
                 list(workers.map(partial(batch.visit, visitor), chunks))
 
 
@@ -108,19 +113,17 @@ class _Batch:
     """Consecutive trees, made ready for all of X."""
 
     def __init__(
-        self, forest: Forest, trees: range, X: Matrix, query: Query, workers: Workers
+        self,
+        forest: Forest,
+        trees: range,
+        packed: PackedTrees | None,
+        X: Matrix,
+        query: Query,
+        workers: Workers,
     ) -> None:
         self._forest, self._trees, self._X, self._workers = forest, trees, X, workers
-        n_rows, width = X.shape
-
-        self._packed = None
-        splits = int(forest.split_start[trees.stop] - forest.split_start[trees.start])
-        nodes, walkers = 2 * splits + len(trees), n_rows * len(trees)
-        worthwhile = walkers >= max(WALKERS_TO_PACK, nodes // NODES_PER_WALKER_TO_PACK)
-        if worthwhile and nodes <= 1 << slot_bits(width):
-            self._packed = PackedTrees(forest, trees, width)
-            parts = list(batches(forest, NODES_PER_PACKING, within=trees))
-            list(workers.map(self._packed.pack, parts))
+        self._packed = packed
+        n_rows = X.shape[0]
 
         self._outside = None
         if bags := query.out_of_bag:
@@ -156,6 +159,27 @@ class _Batch:
             outside = np.unpackbits(bits, axis=1)[:, bit : bit + n_rows].view(np.bool_)
             trees, rows = np.divmod(np.flatnonzero(outside), n_rows)
             yield rows, trees + start
+
+
+def _packing_repays(forest: Forest, X: Matrix) -> bool:
+    n_rows, width = X.shape
+    nodes_per_tree = 2 * len(forest.feature) / forest.n_trees + 1
+    if nodes_per_tree > NODES_PER_WALKER_TO_PACK * n_rows:
+        return False
+    # X is read again for each batch, and the wider it is, the fewer trees a batch holds.
+    batch = min(forest.n_trees, max(1, (1 << slot_bits(width)) / nodes_per_tree))
+    # Sparse rows are cheap to read, and take long paths.
+    return sparse.issparse(X.data) or width <= CELLS_PER_WALKER_TO_PACK * batch
+
+
+def _pack(forest: Forest, trees: range, width: int, workers: Workers) -> PackedTrees | None:
+    """None for a tree with more nodes than a word can number."""
+    splits = forest.split_start[trees.stop] - forest.split_start[trees.start]
+    if 2 * splits + len(trees) > 1 << slot_bits(width):
+        return None
+    packed = PackedTrees(forest, trees, width)
+    list(workers.map(packed.pack, list(batches(forest, NODES_PER_PACKING, within=trees))))
+    return packed
 
 
 def _outside_bag(bags: Bags, tree: int) -> NDArray[np.bool_]:

@@ -15,7 +15,8 @@ Indices = NDArray[np.intp]
 
 # With this many flags for each stored cell, few reads of the other cells need a search.
 FLAGS_PER_STORED_CELL = 32
-# Up to this many cells, making sparse rows dense is quicker than searching them.
+# Up to either of these sizes, making sparse rows dense is quicker than searching them.
+FEW_COLUMNS = 1 << 12
 FEW_CELLS = 1 << 17
 
 
@@ -71,6 +72,6 @@ class Block:
 def cells_per_row(X: Matrix) -> int:
     """The room that a row takes in a `Block`, on average."""
     n_rows, width = X.data.shape
-    if not sparse.issparse(X.data):
+    if not sparse.issparse(X.data) or width <= FEW_COLUMNS:
         return width
     return min(width, 1 + FLAGS_PER_STORED_CELL * X.data.nnz // max(n_rows, 1))

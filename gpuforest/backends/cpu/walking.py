@@ -6,7 +6,8 @@ walkers and not the size of the forest. For many rows, packing.py is faster.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,14 +52,17 @@ def walk(
     base = forest.split_start.take(trees)
     if start is None:
         start = (forest.split_start.take(trees + 1) > base) - 1
-    zeros = np.zeros(np.broadcast(rows, trees).shape, dtype=np.intp)
-    nodes = (zeros + start).astype(np.int32).reshape(-1)
+    few = 0 if isinstance(block.cells, SparseCells) else FEW_WALKERS
+    pairs = np.broadcast(rows * block.width, base, start)
+    if 0 < pairs.size <= few:
+        return np.array(_walk_one_by_one(forest, block, pairs), dtype=np.int32).reshape(pairs.shape)
 
+    zeros = np.zeros(pairs.shape, dtype=np.intp)
+    nodes = (zeros + start).astype(np.int32).reshape(-1)
     walkers = (nodes >= 0).nonzero()[0]
     base = (zeros + base).take(walkers)
     offset = (zeros + rows * block.width).take(walkers)
     splits = base + nodes.take(walkers)
-    few = 0 if isinstance(block.cells, SparseCells) else FEW_WALKERS
     while len(walkers) > few:
         check()
         values = block.cells.take(offset + forest.feature.take(splits))
@@ -70,22 +74,26 @@ def walk(
             nodes[walkers] = child
             kept = moving.nonzero()[0]
             walkers, base, offset, splits = (a.take(kept) for a in (walkers, base, offset, splits))
-    if not isinstance(block.cells, SparseCells):
-        nodes[walkers] = _walk_one_by_one(forest, block.cells.data, offset, base, splits)
-    return ~nodes.reshape(zeros.shape)
+    leaves = ~nodes
+    if len(walkers):
+        rest = np.broadcast(offset, base, splits - base)
+        leaves[walkers] = _walk_one_by_one(forest, block, rest)
+    return leaves.reshape(pairs.shape)
 
 
-def _walk_one_by_one(
-    forest: Forest, cells: memoryview, offsets: Indices, bases: Indices, splits: Indices
-) -> list[int]:
-    """`~leaf` for each walker. Memory views give Python numbers, which compare as float64."""
-    feature, threshold = forest.feature.data, forest.threshold.data
+def _walk_one_by_one(forest: Forest, block: Block, walkers: Iterable[Any]) -> list[int]:
+    """The leaf for each offset of a row, first split of a tree, and node within that tree."""
+    assert not isinstance(block.cells, SparseCells)
+    # Memory views give Python's numbers, which are quick to index with and compare as float64.
+    cells, feature, threshold = block.cells.data, forest.feature.data, forest.threshold.data
     missing_left, children = forest.missing_left.data, forest.children.data
-    ends = []
-    for offset, base, split in zip(offsets.tolist(), bases.tolist(), splits.tolist(), strict=True):
-        while split >= base:
+    leaves = []
+    for walker in walkers:
+        offset, base, node = map(int, walker)
+        while node >= 0:
+            split = base + node
             value = cells[offset + feature[split]]
             left = value <= threshold[split] or (value != value and missing_left[split])
-            split = base + children[split, 0 if left else 1]
-        ends.append(split - base)
-    return ends
+            node = children[split, 0 if left else 1]
+        leaves.append(~node)
+    return leaves

@@ -170,10 +170,10 @@ def test_deep_trees_and_trees_with_no_split(threads):
     assert_array_equal(CpuTrees(chain(0), threads).predict(Matrix(x), Query()), 0 * x)
 
 
-def test_trees_too_large_to_pack_beside_very_wide_rows():
+def test_trees_too_large_to_pack_beside_very_wide_rows(threads):
     X = sparse.csr_array(([40.0, 90.0], ([0, 1], [0, 0])), shape=(2, 2**24))
     forest = Forest.concatenate([chain(100), chain(3)])
-    assert_array_equal(CpuTrees(forest, 1).apply(Matrix(X)), [[40, 3], [90, 3]])
+    assert_array_equal(CpuTrees(forest, threads).apply(Matrix(X)), [[40, 3], [90, 3]])
 
 
 def test_walks_restart_from_any_node():
@@ -195,6 +195,7 @@ def test_infinity_is_refused(threads, infinity):
 @pytest.mark.parametrize("missing", [np.nan, 1.0])
 def test_sparse_rows_that_are_searched(fitted, threads, missing, monkeypatch):
     monkeypatch.setattr(reading, "FEW_CELLS", 0)
+    monkeypatch.setattr(reading, "FEW_COLUMNS", 0)
     model, forest, X = fitted
     X = np.nan_to_num(np.where(np.abs(X) < 0.5, 0, X), nan=missing)
     wide = sparse.csr_array(np.pad(X, [(0, 0), (0, 250)]))
