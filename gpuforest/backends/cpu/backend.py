@@ -12,6 +12,7 @@ from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cpu.binning import bin_matrix
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.criteria import make_criterion
+from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.growing import Batch
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.predicting import CpuTrees
@@ -58,10 +59,12 @@ class CpuBackend:
     ) -> CpuTrees:
         observations = Observations(targets, rules.classifies)
         criterion = make_criterion(rules, targets, bags, observations)
+        codes = Codes(binned)
+        draws = FeatureDraws(codes, rules.max_features)
         parts = []
         with Workers(self.threads) as workers:
             splitter = Splitter(
-                Codes(binned), criterion, rules, workers, self.block_cells, self.sorted_rows
+                codes, draws, criterion, rules, workers, self.block_cells, self.sorted_rows
             )
             leaf_maker = LeafMaker(observations, targets, rules, workers)
 

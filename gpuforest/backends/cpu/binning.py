@@ -1,5 +1,7 @@
 """Each feature's codes, and X in them.
 
+Private functions take blocks transposed, as (columns, rows), so that each column is contiguous.
+
 Twin: kernels/binning.cu
 """
 
@@ -7,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ from gpuforest.backends.interface import Binned
 from gpuforest.inputs.matrix import Matrix, refuse_infinity
 
 CELLS_PER_READ = 1 << 22
+CELLS_IN_CACHE = 1 << 16
+MISSING = np.iinfo(np.uint16).max
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,7 @@ class Bins:
     bin_start: NDArray[np.int64]
     lower: NDArray[np.float64]
     upper: NDArray[np.float64]
+    """The same array as `lower` where every value has its own code."""
 
     @property
     def code_dtype(self) -> np.dtype:
@@ -35,76 +39,174 @@ class Bins:
     def concatenate(parts: Sequence[Bins]) -> Bins:
         """The parts' columns, side by side."""
         sizes = np.concatenate([[0], *(np.diff(part.bin_start) for part in parts)])
-        return Bins(
-            np.cumsum(sizes),
-            np.concatenate([part.lower for part in parts]),
-            np.concatenate([part.upper for part in parts]),
-        )
+        lower = upper = np.concatenate([part.lower for part in parts])
+        if any(part.upper is not part.lower for part in parts):
+            upper = np.concatenate([part.upper for part in parts])
+        return Bins(np.cumsum(sizes), lower, upper)
 
 
 def find_bins(block: NDArray[np.floating], max_bins: int, first_column: int = 0) -> Bins:
     """The codes of a (rows, columns) block that holds every row of its columns."""
-    values = np.add(block.T, 0, order="C")  # Adding zero turns -0.0 into 0.0.
+    values = _transpose(block, first_column)
     values.sort(axis=1)
+    return _bins_of_sorted(values, max_bins)[0]
+
+
+def encode(block: NDArray[np.floating], bins: Bins, first_column: int = 0) -> np.ndarray:
+    """The codes of a (rows, columns) block of the values that `bins` was found from."""
+    values = _transpose(block, first_column)
+    # Searching in ascending order stays in cache, which more than pays for the sort.
+    ascending, places = _sort(values)
+    found = np.empty(values.shape, np.uint16)
+    for column, sought in enumerate(ascending):
+        start, stop = bins.bin_start[first_column + column :][:2]
+        found[column] = bins.upper[start:stop].searchsorted(sought)
+    return _unsort(found, ascending, places).astype(bins.code_dtype, copy=False).T
+
+
+def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
+    """Find the codes of X and encode it, a few columns at a time. One sort serves for both."""
+    X = X.by_columns()
+    rows, features = X.shape
+
+    def bin_columns(columns: slice) -> tuple[list[Bins], np.ndarray]:
+        values = _transpose(X.block(columns=columns), columns.start)
+        codes = np.empty(values.shape, np.uint16)
+        parts = []
+        for part in _pieces(len(values), CELLS_IN_CACHE // rows):
+            workers.check()
+            found, codes[part] = _bin(values[part], max_bins)
+            parts.append(found)
+        return parts, codes
+
+    shared_out = max(CELLS_IN_CACHE // rows, -(-features // threads))
+    pieces = _pieces(features, min(CELLS_PER_READ // rows, shared_out))
+    codes = np.empty((features, rows), np.uint8)
+    parts = []
+    with Workers(threads) as workers:
+        for columns, (more, found) in zip(pieces, workers.map(bin_columns, pieces), strict=True):
+            if any(part.code_dtype.itemsize > codes.itemsize for part in more):
+                narrow, codes = codes[: columns.start], np.empty(codes.shape, np.uint16)
+                codes[: columns.start] = np.where(narrow == 255, np.uint16(MISSING), narrow)
+            codes[columns] = found  # Narrowing keeps missing the largest value.
+            parts += more
+    bins = Bins.concatenate(parts)
+    return Binned(codes.T, bins.bin_start, bins.lower, bins.upper)
+
+
+def _pieces(length: int, step: int) -> list[slice]:
+    step = max(1, step)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _transpose(block: np.ndarray, first_column: int) -> np.ndarray:
+    """A checked copy as (columns, rows), without negative zeros."""
+    values = np.empty(block.shape[::-1], block.dtype)
+    for rows in _pieces(len(block), len(block) if block.flags.f_contiguous else 512):
+        values[:, rows] = block[rows].T
+    values += 0
     infinite = np.isinf(values).any(axis=1)
     if infinite.any():
         refuse_infinity(first_column + int(infinite.argmax()))
+    return values
 
+
+def _bin(values: np.ndarray, max_bins: int) -> tuple[Bins, NDArray[np.uint16]]:
+    """The bins and the codes of some columns. Of mostly zeros, only the rest is sorted."""
+    columns, rows = values.shape
+    nonzero = values != 0
+    if np.count_nonzero(nonzero) > values.size // 4:
+        return _bin_by_sorting(values, max_bins)
+    places = np.flatnonzero(nonzero)
+    bounds = places.searchsorted(np.arange(columns + 1) * rows)
+    counts = np.diff(bounds)
+    width = counts.max() + 1
+    if width > min(rows, max_bins):
+        return _bin_by_sorting(values, max_bins)
+
+    # Every value has its own code, so it does not matter how many zeros there are.
+    slots = np.arange(len(places)) + np.repeat(np.arange(columns) * width - bounds[:-1], counts)
+    compact = np.zeros((columns, width), values.dtype)
+    compact.ravel()[slots] = values.take(places)
+    bins, compact_codes = _bin_by_sorting(compact, max_bins)
+    codes = np.empty(values.shape, np.uint16)
+    codes[:] = compact_codes[:, -1:]
+    codes.ravel()[places] = compact_codes.take(slots)
+    return bins, codes
+
+
+def _bin_by_sorting(values: np.ndarray, max_bins: int) -> tuple[Bins, NDArray[np.uint16]]:
+    ascending, places = _sort(values)
+    bins, opens = _bins_of_sorted(ascending, max_bins)
+    found = opens.astype(np.uint16)
+    found[:, 0] = 0
+    np.cumsum(found.ravel(), out=found.ravel())  # Flat, as that frees the GIL; it may wrap round.
+    return bins, _unsort(found - found[:, :1], ascending, places)
+
+
+def _sort(values: np.ndarray) -> tuple[np.ndarray, NDArray[np.int64]]:
+    """Each column ascending, NaN last, and the flat places that the values came from.
+
+    Sorting integers that hold a value's leading bits and its place is much faster than `argsort`.
+    """
+    keys = values.astype(np.float64)
+    keys[np.isnan(values)] = np.inf
+    places = keys.view(np.int64)
+    flip = places >> 63
+    flip &= np.iinfo(np.int64).max
+    places ^= flip
+    low_bits = (1 << values.size.bit_length()) - 1
+    places &= ~low_bits
+    places |= np.arange(values.size).reshape(values.shape)
+    places.sort(axis=1)
+    places &= low_bits
+    ascending = values.take(places)
+    # Values that differ only in the bits given up are neighbours, so a merge sort is quick.
+    for column in np.flatnonzero((ascending[:, 1:] < ascending[:, :-1]).any(axis=1)):
+        order = ascending[column].argsort(kind="stable")
+        ascending[column], places[column] = ascending[column, order], places[column, order]
+    return ascending, places
+
+
+def _unsort(found: np.ndarray, ascending: np.ndarray, places: np.ndarray) -> NDArray[np.uint16]:
+    """Put the codes of sorted values back where the values came from."""
+    found[np.isnan(ascending)] = MISSING
+    codes = np.empty_like(found)
+    codes.ravel()[places.ravel()] = found.ravel()
+    return codes
+
+
+def _bins_of_sorted(values: np.ndarray, max_bins: int) -> tuple[Bins, NDArray[np.bool_]]:
+    """The bins of sorted columns, and marks on the values that begin a code."""
     present = ~np.isnan(values)
     opens = present.copy()
     opens[:, 1:] &= values[:, 1:] != values[:, :-1]
-    for column in np.flatnonzero(opens.sum(axis=1) > max_bins):
-        _merge_values(opens[column], np.count_nonzero(present[column]), max_bins)
-    closes = present.copy()
-    closes[:, :-1] &= opens[:, 1:] | ~present[:, 1:]
+    crowded = []
+    if values.shape[1] > max_bins:
+        crowded = [
+            column for column, marks in enumerate(opens) if np.count_nonzero(marks) > max_bins
+        ]
+    for column in crowded:
+        _merge_values(opens[column], int(np.count_nonzero(present[column])), max_bins)
 
-    first, last = np.flatnonzero(opens), np.flatnonzero(closes)
-    return Bins(
-        np.searchsorted(first, np.arange(len(values) + 1) * values.shape[1]),
-        values.take(first).astype(np.float64),
-        values.take(last).astype(np.float64),
-    )
+    first = np.flatnonzero(opens)
+    lower = upper = values.take(first).astype(np.float64)
+    if crowded:
+        closes = present.copy()
+        closes[:, :-1] &= opens[:, 1:] | ~present[:, 1:]
+        upper = values.take(np.flatnonzero(closes)).astype(np.float64)
+    bin_start = first.searchsorted(np.arange(len(values) + 1) * values.shape[1])
+    return Bins(bin_start, lower, upper), opens
 
 
 def _merge_values(opens: NDArray[np.bool_], present: int, max_bins: int) -> None:
     """Of the marks where a sorted column's distinct values begin, keep those that begin a code."""
     tail = max_bins // 64
-    bounds = np.append(np.flatnonzero(opens), present)
+    bounds = np.flatnonzero(np.append(opens[:present], True))
     bounds = bounds[tail : len(bounds) - tail]
-    middle = (bounds[:-1] + bounds[1:]) // 2
-    group = (middle - bounds[0]) * (max_bins - 2 * tail) // (bounds[-1] - bounds[0])
+    group = bounds[:-1] + bounds[1:]
+    group >>= 1
+    group -= bounds[0]
+    group *= max_bins - 2 * tail
+    group //= bounds[-1] - bounds[0]
     opens[bounds[1:-1]] = group[1:] != group[:-1]
-
-
-def encode(block: NDArray[np.floating], bins: Bins, first_column: int = 0) -> np.ndarray:
-    """The codes of a (rows, columns) block of the values that `bins` was found from."""
-    dtype = bins.code_dtype
-    values = np.ascontiguousarray(block.T, dtype=np.float64)
-    codes = np.empty(values.shape, dtype)
-    for column, start in enumerate(bins.bin_start[first_column:][: len(values)]):
-        upper = bins.upper[start : bins.bin_start[first_column + column + 1]]
-        codes[column] = upper.searchsorted(values[column])
-    codes[np.isnan(values)] = np.iinfo(dtype).max
-    return codes.T
-
-
-def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
-    """Find the codes of X and encode it, reading a bounded piece at a time."""
-    rows, features = X.shape
-    column_pieces = _pieces(features, max(1, CELLS_PER_READ // rows))
-
-    def find(columns: slice) -> Bins:
-        return find_bins(X.block(columns=columns), max_bins, columns.start)
-
-    def fill(piece: tuple[slice, slice]) -> None:
-        codes[piece] = encode(X.block(*piece), bins, piece[1].start)
-
-    with Workers(threads) as workers:
-        bins = Bins.concatenate(list(workers.map(find, column_pieces)))
-        codes = np.empty((rows, features), bins.code_dtype, order="F")
-        list(workers.map(fill, list(product(_pieces(rows, CELLS_PER_READ), column_pieces))))
-    return Binned(codes, bins.bin_start, bins.lower, bins.upper)
-
-
-def _pieces(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

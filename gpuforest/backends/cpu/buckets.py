@@ -10,8 +10,8 @@ from gpuforest.backends.cpu.hashing import RANDOM_CUT, Keys, hash_of
 
 MOST_BUCKETS = 255
 
-Lanes = tuple[NDArray[np.intp], NDArray[np.intp]]
-"""A candidate for each node, and the nodes."""
+# In smaller nodes it is quicker to look up the value of every row than to search for a code.
+ROWS_WORTH_BISECTING = 24
 
 
 class Buckets:
@@ -26,10 +26,6 @@ class Buckets:
             self.missing = cells == codes.missing
             self.high = np.maximum((cells * ~self.missing).max(axis=0), self.low)
 
-    def last_code(self, lanes: Lanes, bucket: np.ndarray) -> np.ndarray:
-        """The last code of a bucket in each lane."""
-        raise NotImplementedError
-
 
 class ZoomedBuckets(Buckets):
     """Equal runs of codes, as short as the node's range allows."""
@@ -39,13 +35,12 @@ class ZoomedBuckets(Buckets):
         low, high = self.low, self.high
         shift = np.frexp(((high - low) >> 8).astype(np.float32))[1].astype(cells.dtype)
         shift += (high >> shift) - (low >> shift) >= MOST_BUCKETS
-        self._shift = shift
-        self.of_cells = ((cells - (low >> shift << shift)) >> shift).astype(np.uint8)
+        self._shift, self._first = shift, low >> shift << shift
+        self.of_cells = self.of_codes(cells)
 
-    def last_code(self, lanes: Lanes, bucket: np.ndarray) -> np.ndarray:
-        shift = self._shift[lanes]
-        following = bucket.astype(np.int64) + (self.low[lanes] >> shift) + 1
-        return np.minimum((following << shift) - 1, self.high[lanes])
+    def of_codes(self, codes: np.ndarray) -> NDArray[np.uint8]:
+        """The buckets of codes within each lane's range."""
+        return ((codes - self._first) >> self._shift).astype(np.uint8, copy=False)
 
 
 class RandomBuckets(Buckets):
@@ -56,11 +51,12 @@ class RandomBuckets(Buckets):
         draw = (hash_of(hash_of(keys, RANDOM_CUT), features) >> 11) * 2.0**-53
         smallest, largest = codes.upper(features, self.low), codes.lower(features, self.high)
         self.point = _within(smallest * (1 - draw) + largest * draw, smallest, largest)
-        self._last = codes.last_at_most(features, self.low, self.high, self.point)
-        self.of_cells = (cells > self._last.astype(cells.dtype)).view(np.uint8)
-
-    def last_code(self, lanes: Lanes, bucket: np.ndarray) -> np.ndarray:
-        return np.where(bucket == 0, self._last[lanes], self.high[lanes])
+        if len(cells) > ROWS_WORTH_BISECTING:
+            last = codes.last_at_most(features, self.low, self.high, self.point)
+            above = cells > last.astype(cells.dtype)
+        else:
+            above = codes.lower(features, cells) > self.point
+        self.of_cells = above.view(np.uint8)
 
 
 def thresholds(

@@ -77,7 +77,7 @@ class Counts:
     def terms(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The terms left and right of each cut, and the weight on its left."""
         labels, classes = summands.labels[0]
-        if classes > FEW_CLASSES and isinstance(sums, Sorted):
+        if classes > FEW_CLASSES and type(sums) is Sorted:
             return *sums.class_terms(labels, summands.weight, self.term), sums.left(summands.weight)
         weight, channels = summands.left(sums)
         terms = ((self.term(left), self.term(left[-1] - left)) for left in channels)
@@ -94,13 +94,15 @@ class CountedGini(Counts):
 
     def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
         left_squares, right_squares, weight = self.terms(summands, sums)
-        left_weight = weight.astype(np.float64)
+        # Products that fit in narrow integers are exact in float64 too, and cost less there.
+        largest = int(weight[-1].max()) ** 3 // 4
+        dtype = np.promote_types(weight.dtype, np.min_scalar_type(-largest - 1))
+        left_weight = weight.astype(dtype if dtype.itemsize < 8 else np.float64, copy=False)
         right_weight = left_weight[-1] - left_weight
         score = left_squares * right_weight
         score += right_squares * left_weight
         right_weight *= left_weight
-        score /= right_weight
-        return score, weight
+        return np.divide(score, right_weight, dtype=np.float64), weight
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
         squares, _, weight = self.terms(summands, whole)

@@ -10,28 +10,46 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.hashing import FEATURE_ORDER, Keys, below, hash_of
-from gpuforest.backends.cpu.rectangles import Block
+from gpuforest.backends.cpu.rectangles import Block, sort_rows, take
 
 ENTRIES_PER_CANDIDATE = 8
-ENTRIES_PER_PIECE = 1 << 18
+ENTRIES_PER_PIECE = 1 << 17
 
 
 def feature_order(keys: Keys, n_features: int, length: int) -> NDArray[np.int64]:
-    """(length, nodes) the first entries of each node's shuffle of the features.
+    """(length, nodes) the first entries of each node's shuffle of the features."""
+    steps = np.arange(length)[:, None]
+    targets = below(hash_of(hash_of(keys, FEATURE_ORDER), steps), n_features - steps)
+    targets += steps
+    if len(keys) >= 64 and n_features <= 64 * length:
+        return _swap(targets, n_features)
+    return _trace_swaps(np.ascontiguousarray(targets.T))
 
-    The swaps are never carried out, so the cost does not depend on the number of features. Step j
-    yields its target, unless an earlier step had the same one; then it yields what the latest such
-    step left there, which is what stood at that step's own position.
+
+def _swap(targets: NDArray[np.int64], n_features: int) -> NDArray[np.int64]:
+    """Carry out (steps, nodes) swaps, on a list of all the features for each node."""
+    nodes = targets.shape[1]
+    table = np.empty((n_features, nodes), np.min_scalar_type(n_features))
+    table[:] = np.arange(n_features, dtype=table.dtype)[:, None]
+    places, cells = targets * nodes + np.arange(nodes), table.ravel()
+    for step, place in enumerate(places):
+        targets[step] = cells[place]
+        cells[place] = table[step]
+    return targets
+
+
+def _trace_swaps(targets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What (nodes, steps) swaps would yield, at a cost that the number of features does not touch.
+
+    A step yields its target, unless an earlier step had the same one. Then it yields what the
+    latest such step left there, which is what stood at that step's own position.
     """
-    steps = np.arange(length)
-    targets = steps + below(
-        hash_of(hash_of(keys, FEATURE_ORDER)[:, None], steps), n_features - steps
-    )
+    nodes, length = targets.shape
     bits = length.bit_length()
-    swaps = targets << bits | steps
+    swaps = targets << bits | np.arange(length)
     swaps.sort(axis=1)
     target = swaps >> bits
-    node_start = np.arange(len(keys))[:, None] * length
+    node_start = np.arange(nodes)[:, None] * length
     step = ((swaps & (1 << bits) - 1) + node_start).ravel()
     repeats = np.zeros(swaps.shape, bool)
     repeats[:, 1:] = target[:, 1:] == target[:, :-1]
@@ -51,27 +69,122 @@ def feature_order(keys: Keys, n_features: int, length: int) -> NDArray[np.int64]
     return np.ascontiguousarray(targets.T)
 
 
-def candidates(codes: Codes, block: Block, keys: Keys, max_features: int) -> NDArray[np.int64]:
-    """(candidates, nodes) in order. Constant features, which have no cut, fill spare places."""
-    chosen = feature_order(keys, codes.n_features, max_features)
-    if max_features == codes.n_features:
-        return chosen
-    lacking = np.flatnonzero(~codes.vary(block.rows, chosen).all(axis=0))
-    limit = ENTRIES_PER_CANDIDATE * max_features
-    length = 2 * max_features
-    while len(lacking):
-        length = min(length, codes.n_features)
-        found = []
-        for nodes in np.array_split(lacking, -(-len(lacking) * length // ENTRIES_PER_PIECE)):
-            order = feature_order(keys[nodes], codes.n_features, length)
-            varies = codes.vary(block.rows[:, nodes], order)
-            if length > limit:
-                varies &= np.cumsum(varies, axis=0) == 1
-            first = np.argsort(~varies, axis=0, kind="stable")[:max_features]
-            chosen[:, nodes] = np.take_along_axis(order, first, axis=0)
-            found.append(varies.sum(axis=0))
-        if length == codes.n_features:
-            break
-        lacking = lacking[np.concatenate(found) < (max_features if length < limit else 1)]
-        length *= 4
-    return chosen
+class Marks:
+    """A bit for each row and feature, set where the code is not the feature's usual one.
+
+    Combining the bits of a node's rows shows for 64 features at once which are constant in it.
+    """
+
+    def __init__(self, codes: Codes) -> None:
+        rows, features = codes.matrix.shape
+        marks = np.zeros((-(-features // 64), 8, rows), np.uint8)
+        planes = marks.reshape(-1, rows)
+        for bit in range(8):
+            for first in range(bit, features, 512):
+                columns = slice(first, first + 512, 8)
+                unusual = (codes.matrix[:, columns] != codes.usual[columns]).T.view(np.uint8)
+                planes[first // 8 :][: len(unusual)] |= unusual * np.uint8(1 << bit)
+        self._words = np.ascontiguousarray(marks.transpose(0, 2, 1)).view("<u8")[..., 0]
+        # All the marked rows of a feature share one code if it has just two, and none is missing.
+        n_codes = np.diff(codes.bin_start) + codes.has_missing
+        self._many_valued = n_codes > 2
+
+    def of_nodes(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """(nodes, features) which surely vary over (rows, nodes) rows, and which only may."""
+        some, every = np.empty((2, rows.shape[1], len(self._words)), "<u8")
+        for index, words in enumerate(self._words):
+            marks = take(words, rows)
+            some[:, index] = np.bitwise_or.reduce(marks, axis=0)
+            every[:, index] = np.bitwise_and.reduce(marks, axis=0)
+        return self._unpack(some ^ every), self._unpack(every) & self._many_valued
+
+    def _unpack(self, words: np.ndarray) -> NDArray[np.bool_]:
+        count = len(self._many_valued)
+        return np.unpackbits(words.view(np.uint8), 1, count, bitorder="little").view(bool)
+
+
+class FeatureDraws:
+    """Finds each node's candidates: the first features of its order that vary in it."""
+
+    def __init__(self, codes: Codes, max_features: int) -> None:
+        self._codes, self._max_features = codes, max_features
+        often_constant = np.mean(codes.usual_share > 0.5) > 0.1
+        self._marks = Marks(codes) if often_constant else None
+
+    def candidates(self, block: Block, keys: Keys) -> NDArray[np.int64]:
+        """(candidates, nodes) in order. Constant features, which have no cut, fill spare places."""
+        n_features = self._codes.n_features
+        # Two rows can be parted in only one way, so the first candidate wins.
+        wanted = 1 if block.width == 2 else self._max_features
+        if wanted == n_features and self._marks is None:
+            return feature_order(keys, n_features, wanted)
+
+        limit = ENTRIES_PER_CANDIDATE * wanted
+        known, length = None, wanted
+        if self._marks is not None:
+            known = self._marks.of_nodes(block.rows)
+            share = np.count_nonzero(known[0] | known[1]) / known[0].size
+            length = int(min(limit, 1.5 * wanted / max(share, 0.01)))
+
+        chosen = np.empty((wanted, len(keys)), np.int64)
+        found = np.empty(len(keys), np.int64)
+        lacking = np.arange(len(keys))
+        while len(lacking):
+            length = min(length, n_features)
+            step = max(1, ENTRIES_PER_PIECE // length)
+            for first in range(0, len(lacking), step):
+                nodes = lacking[first : first + step]
+                order = feature_order(keys[nodes], n_features, length)
+                varies = self._vary(block, nodes, order, known)
+                chosen[:, nodes], found[nodes] = _first(order, varies, wanted, length > limit)
+            if length == n_features:
+                break
+            lacking = lacking[found[lacking] < (wanted if length < limit else 1)]
+            length = min(3 * length, limit) if length < limit else 4 * length
+        return chosen[: max(1, found.max())]
+
+    def _vary(
+        self,
+        block: Block,
+        nodes: NDArray[np.int64],
+        features: NDArray[np.int64],
+        known: tuple[np.ndarray, np.ndarray] | None,
+    ) -> NDArray[np.bool_]:
+        """Whether (entries, nodes) features take two codes or more in these nodes of the block."""
+        codes, rows = self._codes, block.rows
+        if known is None:
+            varies, unsure = np.zeros(features.shape, bool), np.arange(features.size)
+        else:
+            places = features + nodes * codes.n_features
+            varies, unsure = known[0].take(places), np.flatnonzero(known[1].take(places))
+
+        # A node's first and last rows settle most lanes. Only the rest are read in full.
+        feature, node = features.take(unsure), nodes[unsure % len(nodes)]
+        first = codes.at(rows[0, node], feature)
+        differs = first != codes.at(rows[-1, node], feature)
+        alike = np.flatnonzero(~differs)
+        step = max(1, ENTRIES_PER_PIECE // len(rows))
+        for start in range(0, len(alike), step):
+            lanes = alike[start : start + step]
+            cells = codes.at(rows[:, node[lanes]], feature[lanes])
+            differs[lanes] = (cells != first[lanes]).any(axis=0)
+        varies.ravel()[unsure] = differs
+        return varies
+
+
+def _first(
+    order: NDArray[np.int64], varies: NDArray[np.bool_], wanted: int, only_one: bool
+) -> tuple[NDArray[np.int64], NDArray[np.int64] | int]:
+    """Each node's first entries that vary, then constant ones, and how many vary."""
+    length, nodes = order.shape
+    if length == wanted and varies.all():
+        return order, wanted
+    if only_one:
+        varies &= varies.cumsum(axis=0) == 1
+    bits = length.bit_length()
+    entries = np.left_shift(~varies, bits, dtype=np.int32)
+    entries |= np.arange(length, dtype=np.int32)[:, None]
+    sort_rows(entries)
+    entries = entries[:wanted]
+    places = (entries & (1 << bits) - 1) * np.int64(nodes) + np.arange(nodes)
+    return order.take(places), (entries < length).sum(axis=0)

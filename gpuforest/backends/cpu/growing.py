@@ -18,7 +18,7 @@ from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tre
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.rectangles import COUNT_BITS, Block, pack_samples, similar_sizes
 from gpuforest.backends.cpu.splitting import Splitter
-from gpuforest.backends.cpu.summands import Observations
+from gpuforest.backends.cpu.summands import Observations, exponent
 from gpuforest.backends.interface import Bags
 from gpuforest.forest import Forest
 
@@ -31,6 +31,9 @@ class Nodes(NamedTuple):
     tree: NDArray[np.int64]
     """Numbered within the batch."""
     key: Keys
+    depth: NDArray[np.int64]
+    variety: NDArray[np.uint8]
+    """1 if pure; else how many classes there are, or 2 if that is not known."""
 
 
 class Splits(NamedTuple):
@@ -48,15 +51,17 @@ class Splits(NamedTuple):
     point: NDArray[np.float64]
 
 
+NO_SPLITS = Splits._make(np.empty(0, dtype) for dtype in [int] * 6 + [bool, float])
+
 Table = TypeVar("Table", Nodes, Splits)
 
 
 def _select(table: Table, index: np.ndarray) -> Table:
-    return table._make(column[index] for column in table)
+    return type(table)(*(column[index] for column in table))
 
 
 def _concatenate(tables: Sequence[Table]) -> Table:
-    return tables[0]._make(np.concatenate(column) for column in zip(*tables, strict=True))
+    return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
 
 
 class Batch:
@@ -71,74 +76,97 @@ class Batch:
         bagged = [pack_samples(bag_counts(bags, tree)) for tree in trees]
         self._samples = np.concatenate(bagged)
         size = np.array([len(bag) for bag in bagged])
-        keys = hash_of(tree_keys(bags.seed, trees), ROOT)
-        self._roots = Nodes(np.cumsum(size) - size, size, np.arange(len(trees)), keys)
+        start = np.cumsum(size) - size
+        y = observations.y(self._samples >> COUNT_BITS)
+        mixed = [np.minimum.reduceat(each, start) < np.maximum.reduceat(each, start) for each in y]
+        self._roots = Nodes(
+            start,
+            size,
+            tree=np.arange(len(trees)),
+            key=hash_of(tree_keys(bags.seed, trees), ROOT),
+            depth=np.zeros_like(size),
+            variety=np.any(mixed, axis=0) + np.uint8(1),
+        )
         self._bag_weight = np.zeros(len(trees))
 
     def grow(self, leaf_maker: LeafMaker) -> Forest:
-        rules, lanes = self._rules, self._rules.max_features
-        y = self._observations.y(self._samples >> COUNT_BITS)
-        start = self._roots.start
-        mixed = [np.minimum.reduceat(v, start) < np.maximum.reduceat(v, start) for v in y]
-        frontier = self._still_open(self._roots, np.any(mixed, axis=0))
-        del y
-
-        nothing = np.empty(0, np.int64)
-        splits = [Splits(*[nothing] * 6, np.empty(0, bool), np.empty(0))]
-        for depth in range(rules.max_depth):
-            if not len(frontier.size):
-                break
-            blocks = similar_sizes(frontier.size, lanes, self._splitter.block_cells)
-            results = [self._split(_select(frontier, nodes), depth) for nodes in blocks]
+        frontier = self._still_open(self._roots)
+        splits = [NO_SPLITS]
+        while len(frontier.size):
+            ready, waiting = self._plan(frontier)
+            results = [self._split(_select(frontier, nodes)) for nodes in ready]
             splits.append(_concatenate([made for made, _ in results]))
-            frontier = _concatenate([children for _, children in results])
+            children = self._still_open(_concatenate([children for _, children in results]))
+            frontier = _concatenate([_select(frontier, waiting), children])
         return self._assemble(_concatenate(splits), leaf_maker)
 
-    def _still_open(self, nodes: Nodes, mixed: NDArray[np.bool_]) -> Nodes:
-        return _select(nodes, np.flatnonzero(mixed & (nodes.size >= self._rules.min_rows_to_split)))
+    def _still_open(self, nodes: Nodes) -> Nodes:
+        rules = self._rules
+        allowed = (nodes.size >= rules.min_rows_to_split) & (nodes.depth < rules.max_depth)
+        return _select(nodes, np.flatnonzero(allowed & (nodes.variety > 1)))
 
-    def _split(self, nodes: Nodes, depth: int) -> tuple[Splits, Nodes]:
-        """Split a block of nodes. Returns the splits made, and the children still to be split."""
-        codes = self._splitter.codes
+    def _plan(self, frontier: Nodes) -> tuple[list[np.ndarray], np.ndarray]:
+        """The blocks to split now, and the nodes that wait for more of their size to join them."""
+        # A block pays for as many classes as any of its nodes has.
+        kind = np.where(frontier.variety > 3, exponent(frontier.variety - 1) + 1, frontier.variety)
+        lanes, cells = self._rules.max_features, self._splitter.block_cells
+        if frontier.size.sum() * lanes < cells:
+            kind[:] = 0
+        largest = frontier.size.max()
+        ready, waiting = [], np.ones(len(kind), bool)
+        for each in np.flatnonzero(np.bincount(kind)):
+            members = np.flatnonzero(kind == each)
+            size = frontier.size[members]
+            for nodes, worthwhile in similar_sizes(size, lanes, cells):
+                if worthwhile or size[nodes[0]] == largest:
+                    ready.append(members[nodes])
+                    waiting[ready[-1]] = False
+        return ready, np.flatnonzero(waiting)
+
+    def _split(self, nodes: Nodes) -> tuple[Splits, Nodes]:
+        """Split a block of nodes. Returns the splits made, and two children for every node."""
+        codes, observations = self._splitter.codes, self._observations
         block = Block(self._samples, nodes.start, nodes.size, self._rules.max_features)
-        y = self._observations.y(block.rows)
+        y = observations.y(block.rows)
         summands = self._splitter.criterion.summands(block, y, nodes.tree + self._offset)
         weight = summands.weight.sum(axis=0, dtype=summands.weight.dtype)
-        if depth == 0:
-            self._bag_weight[nodes.tree] = np.ldexp(weight.astype(float), -summands.weight_scale)
+        if (roots := nodes.depth == 0).any():
+            unscaled = np.ldexp(weight.astype(np.float64), -summands.weight_scale)
+            self._bag_weight[nodes.tree[roots]] = unscaled[roots]
         cuts = self._splitter.best_cuts(block, summands, nodes.key, self._bag_weight[nodes.tree])
 
-        cells = codes.at(block.rows, cuts.feature)
-        low = cells <= cuts.last_code.astype(cells.dtype)
-        left_code = (cells * low).max(axis=0)
-        right_code = (cells | low * codes.missing).min(axis=0)
-        goes_left, saw_missing = low, np.zeros(len(weight), bool)
-        if codes.has_missing:
-            missing = cells == codes.missing
-            goes_left, saw_missing = low | missing & cuts.missing_left, missing.any(axis=0)
+        goes_left, goes_right = cuts.goes_left, ~cuts.goes_left
         left_weight = (summands.weight * goes_left).sum(axis=0, dtype=weight.dtype)
-        missing_left = np.where(saw_missing, cuts.missing_left, left_weight > weight - left_weight)
+        missing_left = left_weight > weight - left_weight
+        left_codes = cuts.codes * goes_left
+        if codes.has_missing:
+            missing = cuts.codes == codes.missing
+            went_left = (missing & goes_left).any(axis=0)
+            missing_left = np.where(missing.any(axis=0), went_left, missing_left)
+            left_codes *= ~missing
+        left_code = left_codes.max(axis=0)
+        right_code = (cuts.codes | goes_left * codes.missing).min(axis=0)
 
-        made = cuts.score > -np.inf
         left_size = self._move(block, nodes.start, goes_left & block.real)
-        right_size = self._move(block, nodes.start + left_size, ~goes_left & block.real)
         middle, stop = nodes.start + left_size, nodes.start + nodes.size
+        right_size = self._move(block, middle, goes_right & block.real)
         splits = Splits(
             nodes.start, middle, stop, cuts.feature, left_code, right_code, missing_left, cuts.point
         )
+        made = cuts.score > -np.inf
+        variety = [
+            made * observations.variety(y, side, self._samples[member] >> COUNT_BITS)
+            for side, member in [(goes_left, nodes.start), (goes_right, stop - 1)]
+        ]
         children = Nodes(
             np.concatenate([nodes.start, middle]),
             np.concatenate([left_size, right_size]),
-            np.concatenate([nodes.tree, nodes.tree]),
+            np.concatenate([nodes.tree] * 2),
             hash_of(nodes.key, [[LEFT], [RIGHT]]).ravel(),
+            np.concatenate([nodes.depth + 1] * 2),
+            np.concatenate(variety),
         )
-        mixed = [
-            made & self._mixed(y, goes_left, nodes.start),
-            made & self._mixed(y, ~goes_left, stop - 1),
-        ]
-        return _select(splits, np.flatnonzero(made)), self._still_open(
-            children, np.concatenate(mixed)
-        )
+        return splits if made.all() else _select(splits, made), children
 
     def _move(self, block: Block, start: NDArray[np.int64], side: np.ndarray) -> NDArray[np.int64]:
         """Write one side of each node at `start`, keeping its order. Returns its size."""
@@ -149,14 +177,6 @@ class Batch:
         places += np.arange(len(chosen))
         self._samples[places] = block.samples.T.take(chosen)
         return size
-
-    def _mixed(self, y: list[np.ndarray], side: np.ndarray, member: np.ndarray) -> np.ndarray:
-        """Whether the targets on one side differ from those of the sample at `member`."""
-        reference = self._observations.y(self._samples[member] >> COUNT_BITS)
-        differs = y[0] != reference[0]
-        for values, own in zip(y[1:], reference[1:], strict=True):
-            differs |= values != own
-        return (differs & side).any(axis=0)
 
     def _assemble(self, splits: Splits, leaf_maker: LeafMaker) -> Forest:
         """Number splits and leaves from the runs that they cover."""

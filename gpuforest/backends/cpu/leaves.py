@@ -31,14 +31,14 @@ class LeafMaker:
     def arrays(
         self, samples: NDArray[np.int64], start: NDArray[np.int64], tree: NDArray[np.int64]
     ) -> dict[str, np.ndarray]:
-        """The arrays, by field name, of the leaves that begin at the ascending positions `start`."""
+        """The arrays, by field name, of the leaves that begin at these ascending positions."""
         size = np.diff(start, append=len(samples))
         classifies, channels = self.rules.classifies, self.targets.n_channels
         leaf_weight = np.empty(len(start), np.float64 if self.targets.weighted else np.int32)
         leaf_class = np.full(len(start) if classifies else 0, -1, np.int32)
         leaf_impurity = np.empty(0 if classifies else len(start))
         valued, values = [], []
-        for leaves in similar_sizes(size, 1, ROWS_PER_BLOCK):
+        for leaves, _ in similar_sizes(size, 1, ROWS_PER_BLOCK):
             self.workers.check()
             block = Block(samples, start[leaves], size[leaves], 1)
             y = self.observations.y(block.rows)

@@ -25,8 +25,13 @@ def pack_samples(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     return rows << COUNT_BITS | counts[rows]
 
 
-def similar_sizes(size: NDArray[np.int64], lanes: int, cells: int) -> Iterator[NDArray[np.intp]]:
-    """Group nodes into blocks of about `cells` cells, where a row fills `lanes` of them."""
+def similar_sizes(
+    size: NDArray[np.int64], lanes: int, cells: int
+) -> Iterator[tuple[NDArray[np.intp], bool]]:
+    """Group nodes, largest first, into blocks of about `cells` cells, where a row fills `lanes`.
+
+    Yields each block's nodes, and whether they are enough to make its NumPy calls worthwhile.
+    """
     order = np.argsort(-size)
     size = size[order]
     first = 0
@@ -35,7 +40,7 @@ def similar_sizes(size: NDArray[np.int64], lanes: int, cells: int) -> Iterator[N
         fitting = size[first : first + max(1, cells // (width * lanes))]
         padding = np.cumsum(width - fitting)
         count = int(padding.searchsorted(CELLS_OF_PADDING // lanes, side="right"))
-        yield order[first : first + count]
+        yield order[first : first + count], 2 * count * width * lanes >= cells
         first += count
 
 
@@ -88,3 +93,25 @@ def accumulate(table: np.ndarray) -> np.ndarray:
     for first in range(stretch, length, stretch):
         table[first : first + stretch] += table[first - 1]
     return table
+
+
+def sort_rows(table: np.ndarray) -> None:
+    """Sort down the first axis, in place."""
+    length = len(table)
+    if length > 10 or table.size < 256 * length:
+        table.sort(axis=0)
+        return
+    # `sort` has a fixed cost for each column. Exchanging neighbouring rows has none.
+    for step in range(length):
+        above, below = table[step % 2 : -1 : 2], table[step % 2 + 1 :: 2]
+        smaller = np.minimum(above, below)
+        np.maximum(above, below, out=below)
+        above[...] = smaller
+
+
+def lane(table: np.ndarray, candidate: NDArray[np.intp]) -> np.ndarray:
+    """(rows, nodes) one candidate for each node, out of (rows, candidates, nodes)."""
+    nodes = np.arange(len(candidate))
+    if table.strides[0] == table.itemsize:
+        return table.transpose(1, 2, 0)[candidate, nodes].T
+    return table.reshape(len(table), -1).take(candidate * len(nodes) + nodes, axis=1)

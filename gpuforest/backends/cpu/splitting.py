@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.buckets import MOST_BUCKETS, Buckets, RandomBuckets, ZoomedBuckets
+from gpuforest.backends.cpu.buckets import Buckets, RandomBuckets, ZoomedBuckets
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.criteria import Criterion, Summands
-from gpuforest.backends.cpu.features import candidates
+from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.hashing import Keys
-from gpuforest.backends.cpu.rectangles import Block
-from gpuforest.backends.cpu.sums import Histogram, Sorted, Sums
+from gpuforest.backends.cpu.rectangles import Block, lane
+from gpuforest.backends.cpu.sums import Histogram, Masked, MostlyOneBucket, Sorted, Sums
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Rules
 
@@ -27,14 +27,15 @@ class Cuts:
 
     score: NDArray[np.float64]
     feature: NDArray[np.int64]
-    last_code: NDArray[np.int64]
-    """Codes up to this one go left."""
-    missing_left: NDArray[np.bool_]
+    codes: np.ndarray
+    """(rows, nodes) in that feature."""
+    goes_left: NDArray[np.bool_]
+    """(rows, nodes)"""
     point: NDArray[np.float64]
     """The value that an extra tree drew."""
 
-    def improve(self, later: Cuts) -> None:
-        better = later.score > self.score
+    def improve(self, later: Cuts, wins_tie: NDArray[np.bool_] | bool = False) -> None:
+        better = (later.score > self.score) | (later.score == self.score) & wins_tie
         for name, values in vars(later).items():
             np.copyto(getattr(self, name), values, where=better)
 
@@ -44,6 +45,7 @@ class Splitter:
     """The search for cuts, with everything about it that is fixed for a whole fit."""
 
     codes: Codes
+    draws: FeatureDraws
     criterion: Criterion
     rules: Rules
     workers: Workers
@@ -53,7 +55,7 @@ class Splitter:
     def best_cuts(
         self, block: Block, summands: Summands, keys: Keys, bag_weight: NDArray[np.float64]
     ) -> Cuts:
-        features = candidates(self.codes, block, keys, self.rules.max_features)
+        features = self.draws.candidates(block, keys)
         least_weight = self.rules.min_weight_fraction_leaf * bag_weight
         step = max(1, self.block_cells // block.rows.size)
         best = self._search(block, summands, features[:step], keys, least_weight)
@@ -84,36 +86,62 @@ class Splitter:
         else:
             buckets = ZoomedBuckets(self.codes, cells)
 
-        def best_of(ordered: np.ndarray, first_bucket: int) -> list[np.ndarray]:
-            sums = self._sums(ordered)
-            score = self._legal_scores(block, summands, sums, least_weight, first_bucket)
-            candidate = score.max(axis=0).argmax(axis=0)
-            cut = score[:, candidate, nodes].argmax(axis=0), candidate, nodes
-            return [score[cut], candidate, sums.bucket[cut].astype(np.int64) - first_bucket]
+        def cuts_by(
+            ordered: np.ndarray, usual: np.ndarray | None, first: int
+        ) -> tuple[Cuts, np.ndarray]:
+            """The best cuts along these buckets, from `first` on, and their rank in a tie."""
+            sums = self._sums(block, summands, ordered, usual)
+            score = self._legal_scores(block, summands, sums, least_weight, first)
+            peak = np.fmax.reduce(score, axis=0, initial=-np.inf)
+            best = peak.max(axis=0)
+            candidate = (peak == best).argmax(axis=0)
+            cut = (lane(score, candidate) == best).argmax(axis=0)
+            bucket = sums.bucket[cut, candidate, nodes].astype(np.uint8)
+            point = (
+                buckets.point[candidate, nodes]
+                if isinstance(buckets, RandomBuckets)
+                else np.zeros(len(keys))
+            )
+            goes_left = lane(ordered, candidate) <= bucket
+            cuts = Cuts(best, features[candidate, nodes], lane(cells, candidate), goes_left, point)
+            return cuts, (candidate << 8) + bucket - first
 
         nodes = np.arange(len(keys))
-        missing_left = np.zeros(len(keys), bool)
         if buckets.missing is None:
-            score, candidate, bucket = best_of(buckets.of_cells, 0)
-        else:
-            # Missing rows make a bucket of their own: after the others, then before them.
-            present = buckets.of_cells * ~buckets.missing
-            right = best_of(present + buckets.missing * (present.max() + 1), 0)
-            left = best_of(present + ~buckets.missing, 1)
-            earlier = (
-                left[1] * (MOST_BUCKETS + 1) + left[2] < right[1] * (MOST_BUCKETS + 1) + right[2]
-            )
-            missing_left = (left[0] > right[0]) | (left[0] == right[0]) & earlier
-            score, candidate, bucket = (
-                np.where(missing_left, *pair) for pair in zip(left, right, strict=True)
-            )
+            usual = None
+            if isinstance(buckets, ZoomedBuckets) and self.codes.mostly_usual:
+                usual = buckets.of_codes(self.codes.usual[features].clip(buckets.low, buckets.high))
+            return cuts_by(buckets.of_cells, usual, 0)[0]
 
-        lanes = candidate, nodes
-        point = buckets.point[lanes] if isinstance(buckets, RandomBuckets) else np.zeros(len(keys))
-        return Cuts(score, features[lanes], buckets.last_code(lanes, bucket), missing_left, point)
+        # Missing rows make a bucket of their own: after the others, then before them.
+        present = buckets.of_cells * ~buckets.missing
+        cuts, rank = cuts_by(present + buckets.missing * (present.max() + 1), None, 0)
+        left, left_rank = cuts_by(present + ~buckets.missing, None, 1)
+        cuts.improve(left, wins_tie=left_rank < rank)
+        return cuts
 
-    def _sums(self, buckets: NDArray[np.uint8]) -> Sums:
-        return Sorted(buckets) if len(buckets) <= self.sorted_rows else Histogram(buckets)
+    def _sums(
+        self, block: Block, summands: Summands, buckets: NDArray[np.uint8], usual: np.ndarray | None
+    ) -> Sums:
+        """The quickest way to add up these buckets. Every way gives the same sums."""
+        rows = len(buckets)
+        classes = max((count for _, count in summands.labels), default=2)
+        last = int(buckets.max())
+        if last <= 2 and classes <= 16:
+            return Masked(buckets, last)
+        if usual is not None and rows >= 32:
+            unusual = ((buckets != usual) & block.real[:, None]).transpose(1, 2, 0)
+            if np.count_nonzero(unusual) < buckets.size // 8:
+                cells = np.flatnonzero(unusual)
+                bounds = cells.searchsorted(np.arange(usual.size + 1) * rows)
+                if np.diff(bounds).max() < min(rows // 3, last):
+                    return MostlyOneBucket(buckets, usual, cells, bounds)
+        cost = classes / 12 if summands.weight.dtype.kind == "i" and classes > 12 else 1
+        return (
+            Sorted(buckets)
+            if rows * 256 <= self.sorted_rows * (last + 1) * cost
+            else Histogram(buckets)
+        )
 
     def _legal_scores(
         self,
@@ -123,7 +151,7 @@ class Splitter:
         least_weight: NDArray[np.float64],
         first_bucket: int,
     ) -> NDArray[np.float64]:
-        """(cuts, candidates, nodes) scores, -inf where a rule forbids the cut."""
+        """(cuts, candidates, nodes) scores, NaN where a rule forbids the cut."""
         score, weight = self.criterion.scores(summands, sums)
         legal = sums.is_cut(weight)
         if first_bucket:
@@ -134,5 +162,6 @@ class Splitter:
         if self.rules.min_weight_fraction_leaf > 0:
             lighter = np.minimum(weight, weight[-1] - weight).astype(np.float64)
             legal &= np.ldexp(lighter, -summands.weight_scale) >= least_weight
-        np.copyto(score, -np.inf, where=~legal)
+        # Setting every bit makes a NaN. A masked assignment would branch, at ten times the cost.
+        score.view(np.int64)[...] |= legal.view(np.int8) - 1
         return score

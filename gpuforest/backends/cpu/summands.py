@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,10 +36,23 @@ class Observations:
         dtype = np.min_scalar_type(targets.n_channels) if classifies else np.float64
         self._columns = np.ascontiguousarray(targets.y.T, dtype=dtype)
         self._targets = targets
+        few = classifies and len(self._columns) == 1 and targets.n_channels <= 64
+        self._class_bits = np.min_scalar_type(1 << targets.n_channels - 1) if few else None
 
     def y(self, rows: NDArray[np.int64]) -> list[np.ndarray]:
         """Each output's targets, shaped like `rows`."""
         return [take(column, rows) for column in self._columns]
+
+    def variety(self, y: list[np.ndarray], side: np.ndarray, member: np.ndarray) -> np.ndarray:
+        """(nodes,) 1 if the rows on a side are pure. Else 2, or their classes if easily counted.
+
+        `member` is a row on that side.
+        """
+        if self._class_bits is not None:
+            bits = np.left_shift(side, y[0], dtype=self._class_bits)
+            return np.bitwise_count(np.bitwise_or.reduce(bits, axis=0))
+        differs = reduce(np.logical_or, map(np.not_equal, y, self.y(member)))
+        return (differs & side).any(axis=0) + np.uint8(1)
 
     def weights(self, block: Block, y: list[np.ndarray], tree: NDArray[np.int64]) -> Weights:
         """`tree` numbers each node's tree among those being grown."""
@@ -59,9 +73,16 @@ def scaled_amounts(block: Block, weights: Weights, values: np.ndarray) -> NDArra
 def number_classes(labels: np.ndarray) -> tuple[np.ndarray, int]:
     """Renumber (rows, nodes) labels in order from zero; where many, only those in each node."""
     low = labels.min()
-    classes = int(labels.max() - low) + 1
-    if classes <= 4:
-        return labels - low, classes
+    labels = labels - low
+    classes = int(labels.max()) + 1
+    if classes <= 2:
+        return labels, classes
+    if classes <= 64:
+        bits = np.left_shift(
+            1, labels, dtype=np.min_scalar_type(1 << classes - 1), casting="unsafe"
+        )
+        present = np.bitwise_or.reduce(bits, axis=0)
+        return np.bitwise_count(present & bits - 1), int(np.bitwise_count(present).max())
     order = np.argsort(labels, axis=0, kind="stable")
     ascending = np.take_along_axis(labels, order, axis=0)
     rank = np.zeros_like(labels)

@@ -7,11 +7,12 @@ has every row on its left, so it holds the totals.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.rectangles import accumulate, take
+from gpuforest.backends.cpu.rectangles import accumulate, sort_rows, take
 
 
 class Histogram:
@@ -55,14 +56,17 @@ class Sorted:
 
     def __init__(self, buckets: NDArray[np.uint8]) -> None:
         rows, _, nodes = buckets.shape
-        self._order = "F" if buckets.strides[0] == 1 else "C"
+        self._order: Literal["C", "F"] = "F" if buckets.strides[0] == 1 else "C"
         bits = (rows * nodes).bit_length()
         dtype = np.uint32 if bits <= 24 else np.uint64
+        places = np.arange(rows * nodes, dtype=dtype).reshape((rows, nodes), order=self._order)
         keys = np.left_shift(buckets, bits, dtype=dtype)
-        keys |= np.arange(rows * nodes, dtype=dtype).reshape(rows, nodes, order=self._order)[
-            :, None
-        ]
-        keys.sort(axis=0)
+        keys |= places[:, None]
+        self._sort(keys, bits)
+
+    def _sort(self, keys: np.ndarray, bits: int) -> None:
+        """Each key is a bucket, above `bits` that hold the flat place of a row."""
+        sort_rows(keys)
         self.bucket = keys >> bits
         keys &= (1 << bits) - 1
         self._index = keys.astype(np.intp)
@@ -84,18 +88,7 @@ class Sorted:
         self, labels: np.ndarray, classes: int, weight: np.ndarray
     ) -> tuple[np.ndarray, Iterable[np.ndarray]]:
         """The sums of (rows, nodes) weights, and those of each class in turn."""
-        labels, weight = self.arrange(labels), self.arrange(weight)
-        left_weight = accumulate(weight.copy("K"))
-
-        def each_class() -> Iterator[np.ndarray]:
-            rest = left_weight
-            for label in range(classes - 1):
-                left = accumulate(weight * (labels == label))
-                rest = rest - left
-                yield left
-            yield rest
-
-        return left_weight, each_class()
+        return _each_class(accumulate, self.arrange(labels), classes, self.arrange(weight))
 
     def class_terms(
         self, labels: np.ndarray, weight: np.ndarray, term: Callable[[np.ndarray], np.ndarray]
@@ -139,4 +132,79 @@ class Sorted:
         return running(term(left) - term(left - own)), lost[-1] - lost
 
 
-Sums = Histogram | Sorted
+class MostlyOneBucket(Sorted):
+    """Sorts only the rows outside each lane's usual bucket, which gets what they leave over."""
+
+    def __init__(
+        self, buckets: NDArray[np.uint8], usual: np.ndarray, cells: np.ndarray, bounds: np.ndarray
+    ) -> None:
+        """`cells` lists those rows, flat as (candidates, nodes, rows); `bounds` parts the lanes."""
+        rows, candidates, nodes = buckets.shape
+        counts = np.diff(bounds)
+        bits = (rows * nodes).bit_length()
+        keys = np.empty((counts.max() + 1, candidates, nodes), np.int64)
+        keys[:] = np.left_shift(usual, bits, dtype=np.int64) | rows * nodes
+        lanes = np.repeat(np.arange(len(counts)), counts)
+        slots = (np.arange(len(cells)) - bounds[lanes]) * len(counts) + lanes
+        found = buckets.transpose(1, 2, 0).take(cells).astype(np.int64)
+        keys.ravel()[slots] = found << bits | cells % (rows * nodes)
+        self._sort(keys, bits)
+        self._past_usual = self.bucket >= usual
+
+    def left(self, values: np.ndarray) -> np.ndarray:
+        """The sums of (rows, nodes) values."""
+        padded = np.zeros(values.size + 1, values.dtype)
+        padded[:-1] = values.ravel("F")
+        left = accumulate(take(padded, self._index))
+        left += self._past_usual * (values.sum(axis=0, dtype=values.dtype) - left[-1])
+        return left
+
+    def left_by_class(
+        self, labels: np.ndarray, classes: int, weight: np.ndarray
+    ) -> tuple[np.ndarray, Iterable[np.ndarray]]:
+        return _each_class(self.left, labels, classes, weight)
+
+
+class Masked:
+    """A cut after every bucket, as a sum under a mask. For two or three buckets."""
+
+    def __init__(self, buckets: NDArray[np.uint8], last: int) -> None:
+        self._masks = [buckets <= bucket for bucket in range(last)]
+        self._cast = self._masks
+        self._shape = (last + 1, *buckets.shape[1:])
+        self.bucket = np.broadcast_to(np.arange(last + 1)[:, None, None], self._shape)
+
+    is_cut = Histogram.is_cut
+
+    def left(self, values: np.ndarray) -> np.ndarray:
+        """The sums of (rows, nodes) values."""
+        self._cast = [mask.astype(values.dtype, copy=False) for mask in self._cast]
+        left = np.empty(self._shape, values.dtype)
+        for bucket, mask in enumerate(self._cast):
+            left[bucket] = np.einsum("rcn,rn->cn", mask, values)
+        left[-1] = values.sum(axis=0, dtype=values.dtype)
+        return left
+
+    def left_by_class(
+        self, labels: np.ndarray, classes: int, weight: np.ndarray
+    ) -> tuple[np.ndarray, Iterable[np.ndarray]]:
+        return _each_class(self.left, labels, classes, weight)
+
+
+def _each_class(
+    add_up: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, classes: int, weight: np.ndarray
+) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """Add up the weights, then each class's in turn. The last class has what is left."""
+
+    def each(rest: np.ndarray) -> Iterator[np.ndarray]:
+        for label in range(classes - 1):
+            left = add_up(weight * (labels == label))
+            rest = rest - left
+            yield left
+        yield rest
+
+    left_weight = add_up(weight.copy("K"))
+    return left_weight, each(left_weight)
+
+
+Sums = Histogram | Sorted | Masked
