@@ -5,7 +5,6 @@ Twin: kernels/predicting.cu
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -95,7 +94,7 @@ class CpuTrees:
             return
 
         packs = _packing_repays(forest, X)
-        most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width)) if packs else sys.maxsize
+        most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width)) if packs else 2**62
         most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if bags else None
         threads = min(self._threads, 1 + walkers // WALKERS_PER_THREAD)
         chunks = _chunks(n_rows, cells_per_row(X), threads)
