@@ -31,13 +31,14 @@ class CpuBackend:
     threads: int
     batch_rows: int = 1 << 21
     """A thread grows as many trees at once as have about this many rows between them."""
-    block_cells: int = 1 << 17
+    block_cells: int = 1 << 18
     """How many pairs of a row and a candidate feature are searched at once."""
     sorted_rows: int = 256
     """Nodes of up to this many rows are sorted; larger ones are histogrammed."""
     name: str = "cpu"
 
     def bin(self, X: Matrix, max_bins: int) -> Binned:
+        _keep_freed_memory()
         return bin_matrix(X, max_bins, self.threads)
 
     def count_classes(self, targets: Targets, bags: Bags, trees: range) -> NDArray[np.int64]:
@@ -57,6 +58,7 @@ class CpuBackend:
         trees: range,
         progress: Progress = silent,
     ) -> CpuTrees:
+        _keep_freed_memory()
         observations = Observations(targets, rules.classifies)
         criterion = make_criterion(rules, targets, bags, observations)
         codes = Codes(binned)
@@ -87,3 +89,11 @@ class CpuBackend:
         count = min(len(trees), -(-len(trees) // (most * self.threads)) * self.threads)
         bounds = [len(trees) * batch // count for batch in range(count + 1)]
         return [trees[start:stop] for start, stop in pairwise(bounds)]
+
+
+def _keep_freed_memory() -> None:
+    """Have the allocator reuse temporaries of some megabytes, rather than fault them in afresh.
+
+    glibc keeps freed blocks up to the largest size that it has seen freed, at most 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -7,56 +7,73 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.hashing import RANDOM_CUT, Keys, hash_of
+from gpuforest.backends.cpu.rectangles import Block
 
 MOST_BUCKETS = 255
+BIT_LENGTH = np.array([number.bit_length() for number in range(256)], np.uint8)
 
 # In smaller nodes it is quicker to look up the value of every row than to search for a code.
-ROWS_WORTH_BISECTING = 24
+ROWS_WORTH_BISECTING = 16
 
 
 class Buckets:
-    """The buckets of (rows, candidates, nodes) codes. Those of missing rows are arbitrary."""
+    """A block's codes in (candidates, nodes) features, and their buckets."""
 
     of_cells: NDArray[np.uint8]
+    """(rows, candidates, nodes); arbitrary for missing rows."""
+    usual: NDArray[np.uint8] | None = None
+    """(candidates, nodes) the bucket that most rows are likely to be in, if there is one."""
 
-    def __init__(self, codes: Codes, cells: np.ndarray) -> None:
+    def __init__(self, codes: Codes, block: Block, features: NDArray[np.int64]) -> None:
+        self.features = features
+        self.cells = cells = codes.of_block(block, features)
         self.low, self.high = cells.min(axis=0), cells.max(axis=0)
         self.missing = None
         if codes.has_missing and self.high.max() == codes.missing:
             self.missing = cells == codes.missing
             self.high = np.maximum((cells * ~self.missing).max(axis=0), self.low)
 
+    def point(self, candidate: np.ndarray, node: np.ndarray) -> NDArray[np.float64]:
+        """The values drawn for these lanes, if any were."""
+        return np.zeros(len(node))
+
 
 class ZoomedBuckets(Buckets):
     """Equal runs of codes, as short as the node's range allows."""
 
-    def __init__(self, codes: Codes, cells: np.ndarray) -> None:
-        super().__init__(codes, cells)
+    def __init__(self, codes: Codes, block: Block, features: NDArray[np.int64]) -> None:
+        super().__init__(codes, block, features)
         low, high = self.low, self.high
-        shift = np.frexp(((high - low) >> 8).astype(np.float32))[1].astype(cells.dtype)
+        shift = BIT_LENGTH.take((high - low) >> 8)
         shift += (high >> shift) - (low >> shift) >= MOST_BUCKETS
-        self._shift, self._first = shift, low >> shift << shift
-        self.of_cells = self.of_codes(cells)
+        self._shift = shift.astype(low.dtype)
+        self.of_cells = self._buckets(self.cells)
+        if codes.mostly_usual and self.missing is None:
+            self.usual = self._buckets(np.clip(codes.usual[features], low, high))
 
-    def of_codes(self, codes: np.ndarray) -> NDArray[np.uint8]:
-        """The buckets of codes within each lane's range."""
-        return ((codes - self._first) >> self._shift).astype(np.uint8, copy=False)
+    def _buckets(self, codes: np.ndarray) -> NDArray[np.uint8]:
+        buckets = codes >> self._shift
+        buckets -= self.low >> self._shift
+        return buckets.astype(np.uint8, copy=False)
 
 
 class RandomBuckets(Buckets):
     """Two buckets, on either side of a drawn value."""
 
-    def __init__(self, codes: Codes, cells: np.ndarray, features: np.ndarray, keys: Keys) -> None:
-        super().__init__(codes, cells)
-        draw = (hash_of(hash_of(keys, RANDOM_CUT), features) >> 11) * 2.0**-53
+    def __init__(self, codes: Codes, block: Block, features: NDArray[np.int64], keys: Keys) -> None:
+        super().__init__(codes, block, features)
+        draw = (hash_of(hash_of(keys, RANDOM_CUT), features) >> 11).view(np.int64) * 2.0**-53
         smallest, largest = codes.upper(features, self.low), codes.lower(features, self.high)
-        self.point = _within(smallest * (1 - draw) + largest * draw, smallest, largest)
-        if len(cells) > ROWS_WORTH_BISECTING:
-            last = codes.last_at_most(features, self.low, self.high, self.point)
-            above = cells > last.astype(cells.dtype)
+        self._point = _within(smallest * (1 - draw) + largest * draw, smallest, largest)
+        if block.width > ROWS_WORTH_BISECTING:
+            last = codes.last_at_most(features, self.low, self.high, self._point)
+            above = self.cells > last.astype(self.cells.dtype)
         else:
-            above = codes.lower(features, cells) > self.point
+            above = codes.lower(features, self.cells) > self._point
         self.of_cells = above.view(np.uint8)
+
+    def point(self, candidate: np.ndarray, node: np.ndarray) -> NDArray[np.float64]:
+        return self._point[candidate, node]
 
 
 def thresholds(
@@ -69,8 +86,10 @@ def thresholds(
     if point is None:
         below, above = codes.upper(feature, left), codes.lower(feature, right)
         point = _within(below / 2 + above / 2, below, above)
-    threshold = codes.upper(feature, codes.last_at_most(feature, left, right, point))
-    return np.where(only_missing, np.inf, np.where(threshold > point, threshold, point))
+    if codes.merges_values:
+        upper = codes.upper(feature, codes.last_at_most(feature, left, right, point))
+        point = np.where(upper > point, upper, point)
+    return np.where(only_missing, np.inf, point)
 
 
 def _within(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

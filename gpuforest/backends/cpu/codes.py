@@ -22,6 +22,7 @@ class Codes:
         self.bin_start = binned.bin_start
         self._cells = codes.ravel("K")
         self._row_step, self._feature_step = (step // codes.itemsize for step in codes.strides)
+        self.merges_values = binned.lower is not binned.upper
         self._binned = binned
 
         sample = np.sort(codes[:: -(-len(codes) // SAMPLED_ROWS)], axis=0)

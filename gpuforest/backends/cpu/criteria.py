@@ -5,95 +5,66 @@ Twin: kernels/criteria.cuh
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.logarithm import LN_2, log2, x_log2_x
-from gpuforest.backends.cpu.rectangles import Block
+from gpuforest.backends.cpu.rectangles import Block, take
 from gpuforest.backends.cpu.summands import (
+    FEW_CLASSES,
     Observations,
+    Summands,
     exponent,
-    number_classes,
     scaled_amounts,
 )
-from gpuforest.backends.cpu.sums import Sorted, Sums
+from gpuforest.backends.cpu.sums import ArrayFunction, Sums
 from gpuforest.backends.interface import Bags, Rules, Targets
 
-# Above this many classes, sorted counts are scored a row at a time rather than a class at a time.
-FEW_CLASSES = 16
+# An estimate rounds each row's term once, and each term is at most 64 times the total weight.
+ERROR_PER_ROW = 2.0**-42
 
 
-@dataclass(frozen=True, eq=False)
-class Summands:
-    """What the rows of a block add to the sums. Arrays are (rows, nodes) or (nodes,)."""
+class Scores(NamedTuple):
+    """Arrays are (cuts, candidates, nodes)."""
 
-    weight: np.ndarray
-    labels: list[tuple[np.ndarray, int]]
-    """For each output of a classifier, its labels from zero and their number."""
-    amounts: list[NDArray[np.float64]]
-    """For each output of a regressor."""
-    weight_scale: NDArray[np.int32] | int = 0
-    target_scale: NDArray[np.int32] | int = 0
-
-    @property
-    def outputs(self) -> int:
-        return len(self.labels) + len(self.amounts)
-
-    def left(self, sums: Sums) -> tuple[np.ndarray, Iterable[np.ndarray]]:
-        """The weight left of each cut, and each channel's sum there in turn."""
-        if self.amounts:
-            return sums.left(self.weight), map(sums.left, self.amounts)
-        weight, first = sums.left_by_class(*self.labels[0], self.weight)
-        others = (sums.left_by_class(*labels, self.weight)[1] for labels in self.labels[1:])
-        return weight, chain(first, chain.from_iterable(others))
+    score: NDArray[np.float64]
+    left_weight: np.ndarray
+    error: NDArray[np.float64] | None = None
+    """(nodes,) for an estimate: a cut that trails another by more than this is really worse."""
 
 
-class Criterion(Protocol):
+class Criterion(ABC):
+    @abstractmethod
     def summands(self, block: Block, y: list[np.ndarray], tree: np.ndarray) -> Summands: ...
 
-    def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
-        """The score of each cut, and the weight on its left."""
+    @abstractmethod
+    def scores(self, summands: Summands, sums: Sums) -> Scores: ...
 
+    def estimates(self, summands: Summands, sums: Sums) -> Scores:
+        """Something that ranks a node's cuts nearly as the scores do, if that is much quicker."""
+        return self.scores(summands, sums)
+
+    @abstractmethod
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
         """The weighted impurity that a score removes. `whole` has every row in one bucket."""
 
 
-class Counts:
-    """Criteria on plain counts, which add an integer term for each class on each side."""
-
-    def term(self, count: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+class Counted(Criterion):
+    """Criteria on plain counts."""
 
     def summands(self, block: Block, y: list[np.ndarray], tree: np.ndarray) -> Summands:
         # The narrowest integers that hold a count's square.
-        dtype = np.min_scalar_type(-(int(block.counts.sum(axis=0).max()) ** 2) - 1)
-        return Summands(block.counts.astype(dtype), [number_classes(y[0])], [])
-
-    def terms(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The terms left and right of each cut, and the weight on its left."""
-        labels, classes = summands.labels[0]
-        if classes > FEW_CLASSES and type(sums) is Sorted:
-            return *sums.class_terms(labels, summands.weight, self.term), sums.left(summands.weight)
-        weight, channels = summands.left(sums)
-        terms = ((self.term(left), self.term(left[-1] - left)) for left in channels)
-        left_terms, right_terms = next(terms)
-        for left, right in terms:
-            left_terms += left
-            right_terms += right
-        return left_terms, right_terms, weight
+        dtype = np.min_scalar_type(-(int(block.draws.max()) ** 2) - 1)
+        return Summands.of_classes(block.counts.astype(dtype, copy=False), y)
 
 
-class CountedGini(Counts):
-    def term(self, count: np.ndarray) -> np.ndarray:
-        return count * count
-
-    def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
-        left_squares, right_squares, weight = self.terms(summands, sums)
+class CountedGini(Counted):
+    def scores(self, summands: Summands, sums: Sums) -> Scores:
+        weight, left_squares, right_squares = summands.terms(sums, np.square)
         # Products that fit in narrow integers are exact in float64 too, and cost less there.
         largest = int(weight[-1].max()) ** 3 // 4
         dtype = np.promote_types(weight.dtype, np.min_scalar_type(-largest - 1))
@@ -102,33 +73,36 @@ class CountedGini(Counts):
         score = left_squares * right_weight
         score += right_squares * left_weight
         right_weight *= left_weight
-        return np.divide(score, right_weight, dtype=np.float64), weight
+        return Scores(np.divide(score, right_weight, dtype=np.float64), weight)
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
-        squares, _, weight = self.terms(summands, whole)
-        return score - squares / weight
+        weight, squares, _ = summands.terms(whole, np.square)
+        return score - np.divide(squares, weight, dtype=np.float64)
 
 
-class CountedEntropy(Counts):
+class CountedEntropy(Counted):
     def __init__(self, draws: int) -> None:
         self._scale = 46 - draws.bit_length()
         terms = x_log2_x(np.arange(draws + 1, dtype=np.float64))
+        # The entries and their sums are integers under 2**53, so float64 is exact.
         self._table = np.rint(np.ldexp(terms, self._scale))
 
-    def term(self, count: np.ndarray) -> np.ndarray:
-        # The entries and their sums are integers under 2**53, so float64 is exact.
-        return self._table[count]
+    def _term(self, count: np.ndarray) -> np.ndarray:
+        return take(self._table, count.astype(np.intp))
 
-    def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
-        left, right, weight = self.terms(summands, sums)
-        return left + right - self.term(weight) - self.term(weight[-1] - weight), weight
+    def scores(self, summands: Summands, sums: Sums) -> Scores:
+        weight, score, right = summands.terms(sums, self._term)
+        score += right
+        score -= self._term(weight)
+        score -= self._term(weight[-1] - weight)
+        return Scores(score, weight)
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
-        terms, _, weight = self.terms(summands, whole)
-        return np.ldexp(score - (terms - self.term(weight)), -self._scale)
+        weight, terms, _ = summands.terms(whole, self._term)
+        return np.ldexp(score - (terms - self._term(weight)), -self._scale)
 
 
-class Scaled:
+class Scaled(Criterion):
     """Criteria on integers scaled to each node."""
 
     def __init__(self, observations: Observations, rules: Rules) -> None:
@@ -138,18 +112,18 @@ class Scaled:
         weights = self._observations.weights(block, y, tree)
         weight = block.counts * weights.unit
         if self._rules.classifies:
-            return Summands(weight, [number_classes(labels) for labels in y], [], weights.scale)
+            return Summands.of_classes(weight, y, weights.scale)
         if self._rules.criterion != "poisson":
             y = [values - values.min(axis=0) for values in y]
         scale = -exponent(np.max([values.max(axis=0) for values in y], axis=0))
         amounts = [scaled_amounts(block, weights, np.ldexp(values, scale)) for values in y]
-        return Summands(weight, [], amounts, weights.scale, scale)
+        return Summands(weight, amounts=amounts, weight_scale=weights.scale, target_scale=scale)
 
 
 class Squares(Scaled):
     """Squared error, which on class indicators is Gini."""
 
-    def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, summands: Summands, sums: Sums) -> Scores:
         left_weight, channels = summands.left(sums)
         right_weight = left_weight[-1] - left_weight
 
@@ -164,7 +138,14 @@ class Squares(Scaled):
         score = _add(map(square, channels))
         right_weight *= left_weight
         score /= right_weight
-        return score, left_weight
+        return Scores(score, left_weight)
+
+    def estimates(self, summands: Summands, sums: Sums) -> Scores:
+        if summands.most_classes <= FEW_CLASSES:
+            return self.scores(summands, sums)
+        weight, left, right = summands.terms(sums, np.square)
+        estimate = left / weight + right / (weight[-1] - weight)
+        return Scores(estimate, weight, _error(summands, weight[-1, 0]))
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
         scale = -summands.weight_scale - 2 * summands.target_scale
@@ -172,12 +153,24 @@ class Squares(Scaled):
 
 
 class Entropy(Scaled):
-    def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, summands: Summands, sums: Sums) -> Scores:
         def both_sides(left: np.ndarray) -> np.ndarray:
             return x_log2_x(left) + x_log2_x(left[-1] - left)
 
         weight, channels = summands.left(sums)
-        return _add(map(both_sides, channels)) - summands.outputs * both_sides(weight), weight
+        score = _add(map(both_sides, channels)) - summands.outputs * both_sides(weight)
+        return Scores(score, weight)
+
+    def estimates(self, summands: Summands, sums: Sums) -> Scores:
+        def term(x: np.ndarray) -> np.ndarray:
+            result = np.maximum(x, 1)
+            np.log2(result, out=result)
+            result *= x
+            return result
+
+        weight, left, right = summands.terms(sums, term)
+        estimate = left + right - summands.outputs * (term(weight) + term(weight[-1] - weight))
+        return Scores(estimate, weight, _error(summands, weight[-1, 0]))
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
         weight, channels = summands.left(whole)
@@ -186,23 +179,36 @@ class Entropy(Scaled):
 
 
 class Poisson(Scaled):
-    def scores(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, summands: Summands, sums: Sums) -> Scores:
+        return self._scores(summands, sums, log2)
+
+    def estimates(self, summands: Summands, sums: Sums) -> Scores:
+        largest = np.max([amounts.sum(axis=0) for amounts in summands.amounts], axis=0)
+        return self._scores(summands, sums, np.log2)._replace(error=_error(summands, largest))
+
+    def _scores(self, summands: Summands, sums: Sums, logarithm: ArrayFunction) -> Scores:
         left_weight, channels = summands.left(sums)
         right_weight = left_weight[-1] - left_weight
 
         def both_sides(left: np.ndarray) -> np.ndarray:
             right = left[-1] - left
-            score = left * log2(left / left_weight) + right * log2(right / right_weight)
-            score[(left == 0) | (right == 0)] = -np.inf
-            return score
+            score = left * logarithm(left / left_weight) + right * logarithm(right / right_weight)
+            return strike_out(score, (left > 0) & (right > 0))
 
-        return _add(map(both_sides, channels)), left_weight
+        return Scores(_add(map(both_sides, channels)), left_weight)
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
         weight, channels = summands.left(whole)
         before = _add(total * log2(total / weight) for total in channels)
         scale = -summands.weight_scale - summands.target_scale
         return np.ldexp((score - before) * LN_2, scale) / summands.outputs
+
+
+def strike_out(score: NDArray[np.float64], legal: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Make the scores NaN where they are not legal, in place."""
+    # Setting every bit makes a NaN. A masked assignment would branch, at ten times the cost.
+    score.view(np.int64)[...] |= legal.view(np.int8) - 1
+    return score
 
 
 def _add(terms: Iterator[np.ndarray]) -> np.ndarray:
@@ -213,10 +219,18 @@ def _add(terms: Iterator[np.ndarray]) -> np.ndarray:
     return total
 
 
+def _error(summands: Summands, total: np.ndarray) -> NDArray[np.float64]:
+    """A generous bound on the rounding in two estimates and two scores."""
+    return total * (ERROR_PER_ROW * (len(summands.weight) + 64) * summands.outputs**2)
+
+
 def make_criterion(
     rules: Rules, targets: Targets, bags: Bags, observations: Observations
 ) -> Criterion:
     if rules.sums_counts(targets):
         return CountedGini() if rules.criterion == "gini" else CountedEntropy(int(bags.draws))
-    kinds = {"gini": Squares, "squared_error": Squares, "entropy": Entropy, "poisson": Poisson}
-    return kinds[rules.criterion](observations, rules)
+    if rules.criterion == "entropy":
+        return Entropy(observations, rules)
+    if rules.criterion == "poisson":
+        return Poisson(observations, rules)
+    return Squares(observations, rules)

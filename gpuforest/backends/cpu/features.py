@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.hashing import FEATURE_ORDER, Keys, below, hash_of
-from gpuforest.backends.cpu.rectangles import Block, sort_rows, take
+from gpuforest.backends.cpu.rectangles import Block, sort_rows
 
 ENTRIES_PER_CANDIDATE = 8
 ENTRIES_PER_PIECE = 1 << 17
@@ -77,25 +77,25 @@ class Marks:
 
     def __init__(self, codes: Codes) -> None:
         rows, features = codes.matrix.shape
-        marks = np.zeros((-(-features // 64), 8, rows), np.uint8)
-        planes = marks.reshape(-1, rows)
+        planes = np.zeros((-(-features // 64) * 8, rows), np.uint8)
         for bit in range(8):
             for first in range(bit, features, 512):
                 columns = slice(first, first + 512, 8)
                 unusual = (codes.matrix[:, columns] != codes.usual[columns]).T.view(np.uint8)
                 planes[first // 8 :][: len(unusual)] |= unusual * np.uint8(1 << bit)
-        self._words = np.ascontiguousarray(marks.transpose(0, 2, 1)).view("<u8")[..., 0]
+        self._words = np.ascontiguousarray(planes.T).view(np.uint64)
         # All the marked rows of a feature share one code if it has just two, and none is missing.
         n_codes = np.diff(codes.bin_start) + codes.has_missing
         self._many_valued = n_codes > 2
 
     def of_nodes(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """(nodes, features) which surely vary over (rows, nodes) rows, and which only may."""
-        some, every = np.empty((2, rows.shape[1], len(self._words)), "<u8")
-        for index, words in enumerate(self._words):
-            marks = take(words, rows)
-            some[:, index] = np.bitwise_or.reduce(marks, axis=0)
-            every[:, index] = np.bitwise_and.reduce(marks, axis=0)
+        # Reductions are quick along a long innermost axis, or across one.
+        if rows.shape[1] * self._words.shape[1] < 16:
+            marks = self._words.take(rows.T, axis=0).transpose(0, 2, 1).copy().transpose(2, 0, 1)
+        else:
+            marks = self._words.take(rows, axis=0)
+        some, every = np.bitwise_or.reduce(marks, axis=0), np.bitwise_and.reduce(marks, axis=0)
         return self._unpack(some ^ every), self._unpack(every) & self._many_valued
 
     def _unpack(self, words: np.ndarray) -> NDArray[np.bool_]:
@@ -153,22 +153,17 @@ class FeatureDraws:
         """Whether (entries, nodes) features take two codes or more in these nodes of the block."""
         codes, rows = self._codes, block.rows
         if known is None:
-            varies, unsure = np.zeros(features.shape, bool), np.arange(features.size)
+            # A node's first and last rows settle most lanes.
+            varies = codes.at(rows[0, nodes], features) != codes.at(rows[-1, nodes], features)
+            unsure = np.flatnonzero(~varies)
         else:
             places = features + nodes * codes.n_features
             varies, unsure = known[0].take(places), np.flatnonzero(known[1].take(places))
-
-        # A node's first and last rows settle most lanes. Only the rest are read in full.
-        feature, node = features.take(unsure), nodes[unsure % len(nodes)]
-        first = codes.at(rows[0, node], feature)
-        differs = first != codes.at(rows[-1, node], feature)
-        alike = np.flatnonzero(~differs)
         step = max(1, ENTRIES_PER_PIECE // len(rows))
-        for start in range(0, len(alike), step):
-            lanes = alike[start : start + step]
-            cells = codes.at(rows[:, node[lanes]], feature[lanes])
-            differs[lanes] = (cells != first[lanes]).any(axis=0)
-        varies.ravel()[unsure] = differs
+        for start in range(0, len(unsure), step):
+            lanes = unsure[start : start + step]
+            cells = codes.at(rows[:, nodes[lanes % len(nodes)]], features.take(lanes))
+            varies.put(lanes, (cells != cells[0]).any(axis=0))
         return varies
 
 

@@ -17,7 +17,7 @@ from gpuforest.backends.cpu.buckets import thresholds
 from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tree_keys
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.rectangles import COUNT_BITS, Block, pack_samples, similar_sizes
-from gpuforest.backends.cpu.splitting import Splitter
+from gpuforest.backends.cpu.splitting import Search, Splitter
 from gpuforest.backends.cpu.summands import Observations, exponent
 from gpuforest.backends.interface import Bags
 from gpuforest.forest import Forest
@@ -133,7 +133,8 @@ class Batch:
         if (roots := nodes.depth == 0).any():
             unscaled = np.ldexp(weight.astype(np.float64), -summands.weight_scale)
             self._bag_weight[nodes.tree[roots]] = unscaled[roots]
-        cuts = self._splitter.best_cuts(block, summands, nodes.key, self._bag_weight[nodes.tree])
+        bag_weight = self._bag_weight[nodes.tree]
+        cuts = Search(self._splitter, block, summands, nodes.key, bag_weight).best_cuts()
 
         goes_left, goes_right = cuts.goes_left, ~cuts.goes_left
         left_weight = (summands.weight * goes_left).sum(axis=0, dtype=weight.dtype)
@@ -147,9 +148,8 @@ class Batch:
         left_code = left_codes.max(axis=0)
         right_code = (cuts.codes | goes_left * codes.missing).min(axis=0)
 
-        left_size = self._move(block, nodes.start, goes_left & block.real)
+        left_size = block.partition(goes_left)
         middle, stop = nodes.start + left_size, nodes.start + nodes.size
-        right_size = self._move(block, middle, goes_right & block.real)
         splits = Splits(
             nodes.start, middle, stop, cuts.feature, left_code, right_code, missing_left, cuts.point
         )
@@ -160,23 +160,13 @@ class Batch:
         ]
         children = Nodes(
             np.concatenate([nodes.start, middle]),
-            np.concatenate([left_size, right_size]),
+            np.concatenate([left_size, stop - middle]),
             np.concatenate([nodes.tree] * 2),
             hash_of(nodes.key, [[LEFT], [RIGHT]]).ravel(),
             np.concatenate([nodes.depth + 1] * 2),
             np.concatenate(variety),
         )
         return splits if made.all() else _select(splits, made), children
-
-    def _move(self, block: Block, start: NDArray[np.int64], side: np.ndarray) -> NDArray[np.int64]:
-        """Write one side of each node at `start`, keeping its order. Returns its size."""
-        chosen = np.flatnonzero(side.T)
-        bounds = chosen.searchsorted(np.arange(len(start) + 1) * block.width)
-        size = bounds[1:] - bounds[:-1]
-        places = np.repeat(start - bounds[:-1], size)
-        places += np.arange(len(chosen))
-        self._samples[places] = block.samples.T.take(chosen)
-        return size
 
     def _assemble(self, splits: Splits, leaf_maker: LeafMaker) -> Forest:
         """Number splits and leaves from the runs that they cover."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import isqrt
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 COUNT_BITS = 32
 
 # The NumPy calls of one more block cost about as much as this many cells of padding.
-CELLS_OF_PADDING = 1 << 14
+CELLS_OF_PADDING = 1 << 15
 
 
 def pack_samples(counts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -54,17 +55,35 @@ class Block:
         size: NDArray[np.int64],
         lanes: int,
     ) -> None:
-        self.start, self.size = start, size
+        self._samples, self._start, self.size = samples, start, size
         self.width = int(size.max())
         # NumPy is fast only along the axis that is innermost in memory, so that is a long one.
         self.tall = self.width > min(256, lanes * len(size))
-        steps = np.arange(self.width)[:, None]
-        self.real = np.less(steps, size, order="F" if self.tall else "C")
-        positions = np.add(steps, start, order="F" if self.tall else "C")
-        self.samples = take(samples, np.minimum(positions, start + size - 1, out=positions))
-        self.rows = self.samples >> COUNT_BITS
-        self.counts = self.samples.astype(np.int32)
+        order: Literal["C", "F"] = "F" if self.tall else "C"
+        steps = np.arange(self.width, dtype=np.int32)[:, None]
+        last = (size - 1).astype(np.int32)
+        self.real = np.less_equal(steps, last, order=order)
+        self._steps = np.minimum(steps, last, order=order)
+        self._own = take(samples, self._steps + start)
+        self.rows = self._own >> COUNT_BITS
+        self.counts = self._own.astype(np.int32)
         self.counts *= self.real
+        self.draws = self.counts.sum(axis=0, dtype=np.int64)
+
+    def partition(self, goes_left: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Move each node's samples, left side first and in order. Returns the left sides' sizes."""
+        left_so_far = accumulate((goes_left & self.real).astype(np.int32))
+        left_size = left_so_far[-1].copy()
+        place = self._steps - left_so_far
+        place += left_size
+        left_so_far -= place
+        left_so_far -= 1
+        left_so_far *= goes_left
+        place += left_so_far
+        # Padding lands on the row that it repeats.
+        order: Literal["C", "F"] = "F" if self.tall else "C"
+        self._samples[(place + self._start).ravel(order)] = self._own.ravel(order)
+        return left_size.astype(np.int64)
 
     def cells(self, candidates: int, dtype: DTypeLike) -> np.ndarray:
         """An empty (rows, candidates, nodes) array in this block's memory order."""
@@ -83,7 +102,7 @@ def take(table: np.ndarray, index: NDArray[np.intp]) -> np.ndarray:
 def accumulate(table: np.ndarray) -> np.ndarray:
     """Running sums down the first axis, in place."""
     length = len(table)
-    if table.strides[0] == table.itemsize or table.size < 512 * isqrt(length):
+    if abs(table.strides[0]) == table.itemsize or table.size < 512 * isqrt(length):
         return np.cumsum(table, axis=0, out=table)
     # `cumsum` would walk one column at a time. Adding whole rows is several times faster, and
     # doing so within stretches, then across them, keeps the calls few.

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.buckets import Buckets, RandomBuckets, ZoomedBuckets
 from gpuforest.backends.cpu.codes import Codes
-from gpuforest.backends.cpu.criteria import Criterion, Summands
+from gpuforest.backends.cpu.criteria import Criterion, strike_out
 from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.hashing import Keys
 from gpuforest.backends.cpu.rectangles import Block, lane
+from gpuforest.backends.cpu.summands import FEW_CLASSES, Summands
 from gpuforest.backends.cpu.sums import Histogram, Masked, MostlyOneBucket, Sorted, Sums
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Rules
@@ -37,12 +38,12 @@ class Cuts:
     def improve(self, later: Cuts, wins_tie: NDArray[np.bool_] | bool = False) -> None:
         better = (later.score > self.score) | (later.score == self.score) & wins_tie
         for name, values in vars(later).items():
-            np.copyto(getattr(self, name), values, where=better)
+            getattr(self, name)[..., better] = values[..., better]
 
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
-    """The search for cuts, with everything about it that is fixed for a whole fit."""
+    """Everything about the search for cuts that is fixed for a whole fit."""
 
     codes: Codes
     draws: FeatureDraws
@@ -52,116 +53,120 @@ class Splitter:
     block_cells: int
     sorted_rows: int
 
-    def best_cuts(
-        self, block: Block, summands: Summands, keys: Keys, bag_weight: NDArray[np.float64]
-    ) -> Cuts:
-        features = self.draws.candidates(block, keys)
-        least_weight = self.rules.min_weight_fraction_leaf * bag_weight
-        step = max(1, self.block_cells // block.rows.size)
-        best = self._search(block, summands, features[:step], keys, least_weight)
-        for first in range(step, len(features), step):
-            piece = features[first : first + step]
-            best.improve(self._search(block, summands, piece, keys, least_weight))
 
-        if self.rules.min_impurity_decrease > 0:
-            whole = Histogram(np.zeros_like(block.cells(1, np.uint8)))
-            decrease = self.criterion.decrease(summands, whole, best.score)[0, 0]
-            best.score[decrease < self.rules.min_impurity_decrease * bag_weight] = -np.inf
-        return best
+class Search:
+    """The search in one block."""
 
-    def _search(
+    def __init__(
         self,
+        splitter: Splitter,
         block: Block,
         summands: Summands,
-        features: NDArray[np.int64],
         keys: Keys,
-        least_weight: NDArray[np.float64],
-    ) -> Cuts:
+        bag_weight: NDArray[np.float64],
+    ) -> None:
+        self._splitter, self._rules, self._criterion = splitter, splitter.rules, splitter.criterion
+        self._block, self._summands, self._keys = block, summands, keys
+        self._bag_weight = bag_weight
+
+    def best_cuts(self) -> Cuts:
+        features = self._splitter.draws.candidates(self._block, self._keys)
+        step = max(1, self._splitter.block_cells // self._block.rows.size)
+        best = self._among(features[:step])
+        for first in range(step, len(features), step):
+            best.improve(self._among(features[first : first + step]))
+
+        if self._rules.min_impurity_decrease > 0:
+            whole = Histogram(np.zeros_like(self._block.cells(1, np.uint8)), 1)
+            decrease = self._criterion.decrease(self._summands, whole, best.score)[0, 0]
+            best.score[decrease < self._rules.min_impurity_decrease * self._bag_weight] = -np.inf
+        return best
+
+    def _among(self, features: NDArray[np.int64]) -> Cuts:
         """The best cuts among some of the candidates."""
-        self.workers.check()
-        cells = self.codes.of_block(block, features)
+        self._splitter.workers.check()
+        codes = self._splitter.codes
         buckets: Buckets
-        if self.rules.extra_trees:
-            buckets = RandomBuckets(self.codes, cells, features, keys)
+        if self._rules.extra_trees:
+            buckets = RandomBuckets(codes, self._block, features, self._keys)
         else:
-            buckets = ZoomedBuckets(self.codes, cells)
-
-        def cuts_by(
-            ordered: np.ndarray, usual: np.ndarray | None, first: int
-        ) -> tuple[Cuts, np.ndarray]:
-            """The best cuts along these buckets, from `first` on, and their rank in a tie."""
-            sums = self._sums(block, summands, ordered, usual)
-            score = self._legal_scores(block, summands, sums, least_weight, first)
-            peak = np.fmax.reduce(score, axis=0, initial=-np.inf)
-            best = peak.max(axis=0)
-            candidate = (peak == best).argmax(axis=0)
-            cut = (lane(score, candidate) == best).argmax(axis=0)
-            bucket = sums.bucket[cut, candidate, nodes].astype(np.uint8)
-            point = (
-                buckets.point[candidate, nodes]
-                if isinstance(buckets, RandomBuckets)
-                else np.zeros(len(keys))
-            )
-            goes_left = lane(ordered, candidate) <= bucket
-            cuts = Cuts(best, features[candidate, nodes], lane(cells, candidate), goes_left, point)
-            return cuts, (candidate << 8) + bucket - first
-
-        nodes = np.arange(len(keys))
+            buckets = ZoomedBuckets(codes, self._block, features)
         if buckets.missing is None:
-            usual = None
-            if isinstance(buckets, ZoomedBuckets) and self.codes.mostly_usual:
-                usual = buckets.of_codes(self.codes.usual[features].clip(buckets.low, buckets.high))
-            return cuts_by(buckets.of_cells, usual, 0)[0]
+            return self._along(buckets, buckets.of_cells, missing_first=False)[0]
 
         # Missing rows make a bucket of their own: after the others, then before them.
         present = buckets.of_cells * ~buckets.missing
-        cuts, rank = cuts_by(present + buckets.missing * (present.max() + 1), None, 0)
-        left, left_rank = cuts_by(present + ~buckets.missing, None, 1)
-        cuts.improve(left, wins_tie=left_rank < rank)
+        cuts, rank = self._along(buckets, present + buckets.missing * (present.max() + 1), False)
+        other_cuts, other_rank = self._along(buckets, present + ~buckets.missing, True)
+        cuts.improve(other_cuts, wins_tie=other_rank < rank)
         return cuts
 
-    def _sums(
-        self, block: Block, summands: Summands, buckets: NDArray[np.uint8], usual: np.ndarray | None
-    ) -> Sums:
-        """The quickest way to add up these buckets. Every way gives the same sums."""
-        rows = len(buckets)
-        classes = max((count for _, count in summands.labels), default=2)
-        last = int(buckets.max())
-        if last <= 2 and classes <= 16:
-            return Masked(buckets, last)
-        if usual is not None and rows >= 32:
-            unusual = ((buckets != usual) & block.real[:, None]).transpose(1, 2, 0)
-            if np.count_nonzero(unusual) < buckets.size // 8:
-                cells = np.flatnonzero(unusual)
-                bounds = cells.searchsorted(np.arange(usual.size + 1) * rows)
-                if np.diff(bounds).max() < min(rows // 3, last):
-                    return MostlyOneBucket(buckets, usual, cells, bounds)
-        cost = classes / 12 if summands.weight.dtype.kind == "i" and classes > 12 else 1
-        return (
-            Sorted(buckets)
-            if rows * 256 <= self.sorted_rows * (last + 1) * cost
-            else Histogram(buckets)
+    def _along(
+        self, buckets: Buckets, ordered: NDArray[np.uint8], missing_first: bool
+    ) -> tuple[Cuts, np.ndarray]:
+        """The best cuts along one order of the buckets, and where they rank in a tie."""
+        sums = self._sums(ordered, buckets.usual)
+        score = self._scores(ordered, sums, missing_first)
+        peak = np.fmax.reduce(score, axis=0, initial=-np.inf)
+        best = peak.max(axis=0)
+        candidate, node = (peak == best).argmax(axis=0), np.arange(len(best))
+        bucket = sums.bucket((lane(score, candidate) == best).argmax(axis=0), candidate, node)
+        cuts = Cuts(
+            best,
+            buckets.features[candidate, node],
+            lane(buckets.cells, candidate),
+            lane(ordered, candidate) <= bucket,
+            buckets.point(candidate, node),
         )
+        return cuts, (candidate << 8) + bucket - missing_first
 
-    def _legal_scores(
-        self,
-        block: Block,
-        summands: Summands,
-        sums: Sums,
-        least_weight: NDArray[np.float64],
-        first_bucket: int,
-    ) -> NDArray[np.float64]:
-        """(cuts, candidates, nodes) scores, NaN where a rule forbids the cut."""
-        score, weight = self.criterion.scores(summands, sums)
-        legal = sums.is_cut(weight)
-        if first_bucket:
-            legal &= sums.bucket >= first_bucket
-        if self.rules.min_samples_leaf > 1:
-            rows = sums.left(block.real.astype(np.int32))
-            legal &= np.minimum(rows, rows[-1] - rows) >= self.rules.min_samples_leaf
-        if self.rules.min_weight_fraction_leaf > 0:
-            lighter = np.minimum(weight, weight[-1] - weight).astype(np.float64)
-            legal &= np.ldexp(lighter, -summands.weight_scale) >= least_weight
-        # Setting every bit makes a NaN. A masked assignment would branch, at ten times the cost.
-        score.view(np.int64)[...] |= legal.view(np.int8) - 1
+    def _sums(self, ordered: NDArray[np.uint8], usual: np.ndarray | None = None) -> Sums:
+        """The quickest way to add up these buckets."""
+        rows, n_buckets = len(ordered), int(ordered.max()) + 1
+        classes = self._summands.most_classes
+        if n_buckets <= 3:
+            return (Masked if classes <= FEW_CLASSES else Histogram)(ordered, n_buckets)
+        if usual is not None and rows >= 16:
+            most = min(rows // 2, n_buckets)
+            if sums := MostlyOneBucket.if_sparse(ordered, usual, self._block.real, most):
+                return sums
+        # A histogram's cost grows with its buckets and its classes; that of sorting hardly does.
+        table = n_buckets / 256 * max(1, classes / FEW_CLASSES)
+        if rows <= self._splitter.sorted_rows * table:
+            return Sorted(ordered)
+        return Histogram(ordered, n_buckets)
+
+    def _scores(self, ordered: np.ndarray, sums: Sums, missing_first: bool) -> NDArray[np.float64]:
+        """(cuts, candidates, nodes) scores; NaN where a cut is illegal, or known not to win."""
+        criterion, summands = self._criterion, self._summands
+        many_cuts = len(ordered) > 4 and not self._rules.extra_trees
+        score, weight, error = (criterion.estimates if many_cuts else criterion.scores)(
+            summands, sums
+        )
+        legal = self._legal(sums, weight, missing_first)
+        strike_out(score, legal)
+        if error is None:
+            return score
+
+        floor = np.fmax.reduce(np.fmax.reduce(score, axis=0), axis=0) - error
+        contenders = np.unravel_index(np.flatnonzero(score >= floor), score.shape)
+        _, candidate, node = contenders
+        if not 0 < len(node) <= 2 * score[0].size:
+            return strike_out(criterion.scores(summands, sums).score, legal)
+        goes_right = ordered[:, candidate, node] > sums.bucket(*contenders)
+        halves = Histogram(goes_right.view(np.uint8)[:, None], 2)
+        score.fill(np.nan)
+        score[contenders] = criterion.scores(summands.of_nodes(node), halves).score[0, 0]
         return score
+
+    def _legal(self, sums: Sums, weight: np.ndarray, missing_first: bool) -> NDArray[np.bool_]:
+        rules = self._rules
+        legal = sums.is_cut(weight, skip_first=missing_first)
+        if rules.min_samples_leaf > 1:
+            rows = sums.left(self._block.real.astype(np.int32))
+            legal &= np.minimum(rows, rows[-1] - rows) >= rules.min_samples_leaf
+        if rules.min_weight_fraction_leaf > 0:
+            lighter = np.minimum(weight, weight[-1] - weight).astype(np.float64)
+            least = rules.min_weight_fraction_leaf * self._bag_weight
+            legal &= np.ldexp(lighter, -self._summands.weight_scale) >= least
+        return legal

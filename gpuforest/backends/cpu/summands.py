@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import reduce
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.rectangles import Block, accumulate, take
+from gpuforest.backends.cpu.sums import ArrayFunction, Sorted, Sums
 from gpuforest.backends.interface import Targets
 
 SUM_BITS = 52
+
+# Above this many classes, sorted rows are scored one at a time rather than a class at a time.
+FEW_CLASSES = 12
 
 
 def exponent(x: np.ndarray) -> NDArray[np.int32]:
@@ -27,6 +33,63 @@ class Weights:
     """What one draw of each row weighs; broadcasts to (rows, nodes)."""
     scale: NDArray[np.int32]
     """(nodes,) the power of two that the user's weights were multiplied by."""
+
+
+@dataclass(frozen=True, eq=False)
+class Summands:
+    """What the rows of a block add to the sums. Arrays are (rows, nodes) or (nodes,)."""
+
+    weight: np.ndarray
+    labels: list[np.ndarray] = field(default_factory=list)
+    """For each output of a classifier, its labels, numbered from zero."""
+    classes: list[int] = field(default_factory=list)
+    amounts: list[NDArray[np.float64]] = field(default_factory=list)
+    """For each output of a regressor."""
+    weight_scale: NDArray[np.int32] | int = 0
+    target_scale: NDArray[np.int32] | int = 0
+
+    @staticmethod
+    def of_classes(
+        weight: np.ndarray, y: list[np.ndarray], weight_scale: NDArray[np.int32] | int = 0
+    ) -> Summands:
+        labels, classes = zip(*map(number_classes, y), strict=True)
+        return Summands(weight, list(labels), list(classes), weight_scale=weight_scale)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.labels) + len(self.amounts)
+
+    @property
+    def most_classes(self) -> int:
+        return max(self.classes, default=0)
+
+    def of_nodes(self, nodes: NDArray[np.intp]) -> Summands:
+        """Enough of the given nodes to score them."""
+        labels = [each[:, nodes] for each in self.labels]
+        amounts = [each[:, nodes] for each in self.amounts]
+        return Summands(self.weight[:, nodes], labels, self.classes, amounts)
+
+    def left(self, sums: Sums) -> tuple[np.ndarray, Iterable[np.ndarray]]:
+        """The weight left of each cut, and each channel's sum there in turn."""
+        if self.amounts:
+            return sums.left(self.weight), map(sums.left, self.amounts)
+        outputs = map(sums.left_by_class, self.labels, self.classes, repeat(self.weight))
+        weight, first = next(outputs)
+        return weight, chain(first, chain.from_iterable(channels for _, channels in outputs))
+
+    def terms(self, sums: Sums, term: ArrayFunction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The weight left of each cut, and a term of each class's weight added up on each side."""
+        if self.most_classes > FEW_CLASSES and isinstance(sums, Sorted):
+            weight = sums.left(self.weight)
+            terms = (sums.class_terms(labels, self.weight, term) for labels in self.labels)
+        else:
+            weight, channels = self.left(sums)
+            terms = ((term(left), term(left[-1] - left)) for left in channels)
+        left_terms, right_terms = next(terms)
+        for left, right in terms:
+            left_terms += left
+            right_terms += right
+        return weight, left_terms, right_terms
 
 
 class Observations:
@@ -61,7 +124,7 @@ class Observations:
         if factors is not None:
             for labels in y:
                 weight = weight * take(factors.ravel(), tree * factors.shape[1] + labels)
-        scale = SUM_BITS - exponent(block.counts.sum(axis=0)) - exponent(weight.max(axis=0))
+        scale = SUM_BITS - exponent(block.draws) - exponent(weight.max(axis=0))
         return Weights(np.maximum(1, np.rint(np.ldexp(weight, scale))), scale)
 
 
