@@ -16,12 +16,17 @@ from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.growing import Batch
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.predicting import CpuTrees
+from gpuforest.backends.cpu.rectangles import CELLS_WORTH_A_BLOCK
 from gpuforest.backends.cpu.splitting import Splitter
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Bags, Binned, Progress, Rules, Targets, silent
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
+
+# glibc reuses freed blocks only up to the largest size that it has seen freed, at most 32 MiB.
+# Showing it one spares the temporaries of some megabytes from being faulted in again and again.
+np.empty(31 << 20, np.uint8)
 
 
 @dataclass
@@ -31,14 +36,13 @@ class CpuBackend:
     threads: int
     batch_rows: int = 1 << 21
     """A thread grows as many trees at once as have about this many rows between them."""
-    block_cells: int = 1 << 18
+    block_cells: int = 1 << 20
     """How many pairs of a row and a candidate feature are searched at once."""
     sorted_rows: int = 256
     """Nodes of up to this many rows are sorted; larger ones are histogrammed."""
     name: str = "cpu"
 
     def bin(self, X: Matrix, max_bins: int) -> Binned:
-        _keep_freed_memory()
         return bin_matrix(X, max_bins, self.threads)
 
     def count_classes(self, targets: Targets, bags: Bags, trees: range) -> NDArray[np.int64]:
@@ -58,7 +62,6 @@ class CpuBackend:
         trees: range,
         progress: Progress = silent,
     ) -> CpuTrees:
-        _keep_freed_memory()
         observations = Observations(targets, rules.classifies)
         criterion = make_criterion(rules, targets, bags, observations)
         codes = Codes(binned)
@@ -75,7 +78,7 @@ class CpuBackend:
                 with np.errstate(all="ignore"):
                     return Batch(splitter, observations, bags, batch, trees.start).grow(leaf_maker)
 
-            for part in workers.map(grow_batch, self._batches(trees, bags)):
+            for part in workers.map(grow_batch, self._batches(trees, bags, rules)):
                 parts.append(part)
                 progress(part.n_trees)
         return self.load(Forest.concatenate(parts))
@@ -83,17 +86,11 @@ class CpuBackend:
     def load(self, forest: Forest) -> CpuTrees:
         return CpuTrees(forest, self.threads)
 
-    def _batches(self, trees: range, bags: Bags) -> list[range]:
-        """Batches of even size, the same number for every thread."""
-        most = max(1, self.batch_rows // max(bags.rows, bags.draws))
-        count = min(len(trees), -(-len(trees) // (most * self.threads)) * self.threads)
+    def _batches(self, trees: range, bags: Bags, rules: Rules) -> list[range]:
+        """Batches of even size, the same number for every thread that has enough to do."""
+        cells = len(trees) * min(bags.rows, bags.draws) * rules.max_features
+        threads = max(1, min(self.threads, cells // CELLS_WORTH_A_BLOCK))
+        most = max(1, self.batch_rows // min(bags.rows, bags.draws))
+        count = min(len(trees), -(-len(trees) // (most * threads)) * threads)
         bounds = [len(trees) * batch // count for batch in range(count + 1)]
         return [trees[start:stop] for start, stop in pairwise(bounds)]
-
-
-def _keep_freed_memory() -> None:
-    """Have the allocator reuse temporaries of some megabytes, rather than fault them in afresh.
-
-    glibc keeps freed blocks up to the largest size that it has seen freed, at most 32 MiB.
-    """
-    np.empty(31 << 20, np.uint8)

@@ -9,6 +9,7 @@ from gpuforest.backends.cpu.rectangles import Block, take
 from gpuforest.backends.interface import Binned
 
 SAMPLED_ROWS = 256
+CELLS_PER_GATHER = 1 << 16
 
 
 class Codes:
@@ -23,7 +24,9 @@ class Codes:
         self._cells = codes.ravel("K")
         self._row_step, self._feature_step = (step // codes.itemsize for step in codes.strides)
         self.merges_values = binned.lower is not binned.upper
-        self._binned = binned
+        # If every value is missing there are no codes, but look-ups must still land somewhere.
+        self._lower = binned.lower if len(binned.lower) else np.zeros(1)
+        self._upper = binned.upper if len(binned.upper) else np.zeros(1)
 
         sample = np.sort(codes[:: -(-len(codes) // SAMPLED_ROWS)], axis=0)
         self.usual = sample[len(sample) // 2]
@@ -38,17 +41,26 @@ class Codes:
 
     def of_block(self, block: Block, features: NDArray[np.int64]) -> np.ndarray:
         """(rows, candidates, nodes) codes of (candidates, nodes) features."""
-        index = block.cells(len(features), np.int64)
-        np.add(block.rows[:, None] * self._row_step, features * self._feature_step, out=index)
-        return take(self._cells, index)
+        cells = block.cells(len(features), self._cells.dtype)
+        rows = block.rows if self._row_step == 1 else block.rows * self._row_step
+        rows, offsets = np.broadcast_arrays(rows[:, None], features * self._feature_step)
+        # Gather along the axis that is outermost in memory, so that the indices stay in cache.
+        axes = (1, 2, 0) if block.tall else (0, 1, 2)
+        rows, offsets, result = (array.transpose(axes) for array in (rows, offsets, cells))
+        step = max(1, CELLS_PER_GATHER // result[0].size)
+        for first in range(0, len(result), step):
+            piece = slice(first, first + step)
+            index = np.add(rows[piece], offsets[piece], order="C")
+            self._cells.take(index, out=result[piece], mode="wrap")
+        return cells
 
     def lower(self, features: NDArray[np.int64], codes: np.ndarray) -> NDArray[np.float64]:
         """The codes' smallest values; arbitrary for missing."""
-        return self._values(self._binned.lower, features, codes)
+        return self._values(self._lower, features, codes)
 
     def upper(self, features: NDArray[np.int64], codes: np.ndarray) -> NDArray[np.float64]:
         """The codes' largest values; arbitrary for missing."""
-        return self._values(self._binned.upper, features, codes)
+        return self._values(self._upper, features, codes)
 
     def _values(self, table: np.ndarray, features: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return table.take(self.bin_start[features] + codes, mode="clip")
@@ -61,6 +73,6 @@ class Codes:
         found, last = start + low, start + high
         for bit in reversed(range(int((last - found).max(initial=0)).bit_length())):
             step = np.minimum(last - found, 1 << bit)
-            step *= self._binned.lower.take(found + step, mode="clip") <= point
+            step *= self._lower.take(found + step, mode="clip") <= point
             found += step
         return found - start

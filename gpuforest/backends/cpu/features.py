@@ -152,13 +152,16 @@ class FeatureDraws:
     ) -> NDArray[np.bool_]:
         """Whether (entries, nodes) features take two codes or more in these nodes of the block."""
         codes, rows = self._codes, block.rows
+        # A node's first and last rows settle most lanes. Only the rest are read in full.
         if known is None:
-            # A node's first and last rows settle most lanes.
             varies = codes.at(rows[0, nodes], features) != codes.at(rows[-1, nodes], features)
             unsure = np.flatnonzero(~varies)
         else:
             places = features + nodes * codes.n_features
             varies, unsure = known[0].take(places), np.flatnonzero(known[1].take(places))
+            feature, node = features.take(unsure), nodes[unsure % len(nodes)]
+            varies.put(unsure, True)
+            unsure = unsure[codes.at(rows[0, node], feature) == codes.at(rows[-1, node], feature)]
         step = max(1, ENTRIES_PER_PIECE // len(rows))
         for start in range(0, len(unsure), step):
             lanes = unsure[start : start + step]

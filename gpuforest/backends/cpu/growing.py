@@ -16,7 +16,13 @@ from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cpu.buckets import thresholds
 from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tree_keys
 from gpuforest.backends.cpu.leaves import LeafMaker
-from gpuforest.backends.cpu.rectangles import COUNT_BITS, Block, pack_samples, similar_sizes
+from gpuforest.backends.cpu.rectangles import (
+    CELLS_WORTH_A_BLOCK,
+    COUNT_BITS,
+    Block,
+    pack_samples,
+    similar_sizes,
+)
 from gpuforest.backends.cpu.splitting import Search, Splitter
 from gpuforest.backends.cpu.summands import Observations, exponent
 from gpuforest.backends.interface import Bags
@@ -73,7 +79,10 @@ class Batch:
         self._splitter, self._observations = splitter, observations
         self._rules = splitter.rules
         self._offset = trees.start - first
-        bagged = [pack_samples(bag_counts(bags, tree)) for tree in trees]
+        bagged = []
+        for tree in trees:
+            splitter.workers.check()
+            bagged.append(pack_samples(bag_counts(bags, tree)))
         self._samples = np.concatenate(bagged)
         size = np.array([len(bag) for bag in bagged])
         start = np.cumsum(size) - size
@@ -110,7 +119,7 @@ class Batch:
         # A block pays for as many classes as any of its nodes has.
         kind = np.where(frontier.variety > 3, exponent(frontier.variety - 1) + 1, frontier.variety)
         lanes, cells = self._rules.max_features, self._splitter.block_cells
-        if frontier.size.sum() * lanes < cells:
+        if frontier.size.sum() * lanes < CELLS_WORTH_A_BLOCK:
             kind[:] = 0
         largest = frontier.size.max()
         ready, waiting = [], np.ones(len(kind), bool)

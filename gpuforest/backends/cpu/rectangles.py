@@ -18,6 +18,7 @@ COUNT_BITS = 32
 
 # The NumPy calls of one more block cost about as much as this many cells of padding.
 CELLS_OF_PADDING = 1 << 15
+CELLS_WORTH_A_BLOCK = 1 << 18
 
 
 def pack_samples(counts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -41,7 +42,10 @@ def similar_sizes(
         fitting = size[first : first + max(1, cells // (width * lanes))]
         padding = np.cumsum(width - fitting)
         count = int(padding.searchsorted(CELLS_OF_PADDING // lanes, side="right"))
-        yield order[first : first + count], 2 * count * width * lanes >= cells
+        yield (
+            order[first : first + count],
+            count * width * lanes >= min(cells // 2, CELLS_WORTH_A_BLOCK),
+        )
         first += count
 
 

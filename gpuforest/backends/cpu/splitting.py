@@ -127,7 +127,7 @@ class Search:
         if n_buckets <= 3:
             return (Masked if classes <= FEW_CLASSES else Histogram)(ordered, n_buckets)
         if usual is not None and rows >= 16:
-            most = min(rows // 2, n_buckets)
+            most = max(min(rows // 2, n_buckets), rows // 8)
             if sums := MostlyOneBucket.if_sparse(ordered, usual, self._block.real, most):
                 return sums
         # A histogram's cost grows with its buckets and its classes; that of sorting hardly does.

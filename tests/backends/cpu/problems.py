@@ -25,13 +25,12 @@ class Problem:
 
 
 def random_column(random, rows, kind):
-    column = [
+    return [
         random.normal(size=rows),
         random.integers(-2, 3, rows) * 1.0,
         (random.random(rows) < 0.05) * random.integers(1, 4, rows) * 1.0,
         np.full(rows, 7.0),
     ][kind]
-    return column
 
 
 def random_problem(seed, rows, trees=2):
