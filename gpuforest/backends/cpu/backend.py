@@ -17,6 +17,7 @@ from gpuforest.backends.cpu.growing import Batch
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.predicting import CpuTrees
 from gpuforest.backends.cpu.rectangles import CELLS_WORTH_A_BLOCK
+from gpuforest.backends.cpu.sparse_splitting import entries_if_few
 from gpuforest.backends.cpu.splitting import Splitter
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.cpu.workers import Workers
@@ -65,11 +66,12 @@ class CpuBackend:
         observations = Observations(targets, rules.classifies)
         criterion = make_criterion(rules, targets, bags, observations)
         codes = Codes(binned)
-        draws = FeatureDraws(codes, rules.max_features)
+        entries = entries_if_few(codes, rules)
+        draws = FeatureDraws(codes, rules.max_features, may_mark=entries is None)
         parts = []
         with Workers(self.threads) as workers:
             splitter = Splitter(
-                codes, draws, criterion, rules, workers, self.block_cells, self.sorted_rows
+                codes, entries, draws, criterion, rules, workers, self.block_cells, self.sorted_rows
             )
             leaf_maker = LeafMaker(observations, targets, rules, workers)
 

@@ -47,14 +47,14 @@ class Bins:
 
 def find_bins(block: NDArray[np.floating], max_bins: int, first_column: int = 0) -> Bins:
     """The codes of a (rows, columns) block that holds every row of its columns."""
-    values = _transpose(block, first_column)
+    values = _checked(_transpose(block), first_column)
     values.sort(axis=1)
     return _bins_of_sorted(values, max_bins)[0]
 
 
 def encode(block: NDArray[np.floating], bins: Bins, first_column: int = 0) -> np.ndarray:
     """The codes of a (rows, columns) block of the values that `bins` was found from."""
-    values = _transpose(block, first_column)
+    values = _checked(_transpose(block), first_column)
     # Searching in ascending order stays in cache, which more than pays for the sort.
     ascending, places = _sort(values)
     found = np.empty(values.shape, np.uint16)
@@ -70,14 +70,17 @@ def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
     rows, features = X.shape
 
     def bin_columns(columns: slice) -> tuple[list[Bins], np.ndarray]:
-        values = _transpose(X.block(columns=columns), columns.start)
+        values = _transpose(X.block(columns=columns))
+        if (nonzeros := _Nonzeros.if_few(values, max_bins)) is not None:
+            values = nonzeros.compact
+        values = _checked(values, columns.start)
         codes = np.empty(values.shape, np.uint16)
         parts = []
-        for part in _pieces(len(values), CELLS_IN_CACHE // rows):
+        for part in _pieces(len(values), CELLS_IN_CACHE // values.shape[1]):
             workers.check()
             found, codes[part] = _bin(values[part], max_bins)
             parts.append(found)
-        return parts, codes
+        return parts, codes if nonzeros is None else nonzeros.spread(codes)
 
     shared_out = max(CELLS_IN_CACHE // rows, -(-features // threads))
     pieces = _pieces(features, min(CELLS_PER_READ // rows, shared_out))
@@ -99,43 +102,55 @@ def _pieces(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def _transpose(block: np.ndarray, first_column: int) -> np.ndarray:
-    """A checked copy as (columns, rows), without negative zeros."""
+def _transpose(block: np.ndarray) -> np.ndarray:
+    if block.flags.f_contiguous:
+        return block.T
     values = np.empty(block.shape[::-1], block.dtype)
-    for rows in _pieces(len(block), len(block) if block.flags.f_contiguous else 512):
+    for rows in _pieces(len(block), 512):
         values[:, rows] = block[rows].T
-    values += 0
-    infinite = np.isinf(values).any(axis=1)
-    if infinite.any():
-        refuse_infinity(first_column + int(infinite.argmax()))
     return values
 
 
+def _checked(values: np.ndarray, first_column: int) -> np.ndarray:
+    """A copy without negative zeros, of columns that hold no infinity."""
+    infinite = np.isinf(values).any(axis=1)
+    if infinite.any():
+        refuse_infinity(first_column + int(infinite.argmax()))
+    return np.asarray(values) + 0
+
+
+class _Nonzeros:
+    """Columns of mostly zeros, shortened to their other values and one zero or more.
+
+    They have the same bins as the full columns, as long as every value has its own code.
+    """
+
+    def __init__(self, values: np.ndarray, places: np.ndarray, bounds: np.ndarray) -> None:
+        counts = np.diff(bounds)
+        self.compact = np.zeros((len(values), counts.max() + 1), values.dtype)
+        offsets = np.arange(len(values)) * self.compact.shape[1] - bounds[:-1]
+        self._slots = np.arange(len(places)) + np.repeat(offsets, counts)
+        self._places, self._shape = places, values.shape
+        self.compact.put(self._slots, values.take(places))
+
+    @classmethod
+    def if_few(cls, values: np.ndarray, max_bins: int) -> _Nonzeros | None:
+        columns, rows = values.shape
+        nonzero = values != 0
+        if np.count_nonzero(nonzero) > values.size // 4:
+            return None
+        places = np.flatnonzero(nonzero)
+        bounds = places.searchsorted(np.arange(columns + 1) * rows)
+        return cls(values, places, bounds) if np.diff(bounds).max() < min(rows, max_bins) else None
+
+    def spread(self, compact_codes: NDArray[np.uint16]) -> NDArray[np.uint16]:
+        codes = np.empty(self._shape, np.uint16)
+        codes[:] = compact_codes[:, -1:]
+        codes.put(self._places, compact_codes.take(self._slots))
+        return codes
+
+
 def _bin(values: np.ndarray, max_bins: int) -> tuple[Bins, NDArray[np.uint16]]:
-    """The bins and the codes of some columns. Of mostly zeros, only the rest is sorted."""
-    columns, rows = values.shape
-    nonzero = values != 0
-    if np.count_nonzero(nonzero) > values.size // 4:
-        return _bin_by_sorting(values, max_bins)
-    places = np.flatnonzero(nonzero)
-    bounds = places.searchsorted(np.arange(columns + 1) * rows)
-    counts = np.diff(bounds)
-    width = counts.max() + 1
-    if width > min(rows, max_bins):
-        return _bin_by_sorting(values, max_bins)
-
-    # Every value has its own code, so it does not matter how many zeros there are.
-    slots = np.arange(len(places)) + np.repeat(np.arange(columns) * width - bounds[:-1], counts)
-    compact = np.zeros((columns, width), values.dtype)
-    compact.ravel()[slots] = values.take(places)
-    bins, compact_codes = _bin_by_sorting(compact, max_bins)
-    codes = np.empty(values.shape, np.uint16)
-    codes[:] = compact_codes[:, -1:]
-    codes.ravel()[places] = compact_codes.take(slots)
-    return bins, codes
-
-
-def _bin_by_sorting(values: np.ndarray, max_bins: int) -> tuple[Bins, NDArray[np.uint16]]:
     ascending, places = _sort(values)
     bins, opens = _bins_of_sorted(ascending, max_bins)
     found = opens.astype(np.uint16)

@@ -16,13 +16,18 @@ BIT_LENGTH = np.array([number.bit_length() for number in range(256)], np.uint8)
 ROWS_WORTH_BISECTING = 16
 
 
+def zoom(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The smallest shift that leaves no more than `MOST_BUCKETS` between two codes."""
+    shift = BIT_LENGTH.take((high - low) >> 8).astype(low.dtype)
+    shift += (high >> shift) - (low >> shift) >= MOST_BUCKETS
+    return shift
+
+
 class Buckets:
     """A block's codes in (candidates, nodes) features, and their buckets."""
 
     of_cells: NDArray[np.uint8]
     """(rows, candidates, nodes); arbitrary for missing rows."""
-    usual: NDArray[np.uint8] | None = None
-    """(candidates, nodes) the bucket that most rows are likely to be in, if there is one."""
 
     def __init__(self, codes: Codes, block: Block, features: NDArray[np.int64]) -> None:
         self.features = features
@@ -43,18 +48,10 @@ class ZoomedBuckets(Buckets):
 
     def __init__(self, codes: Codes, block: Block, features: NDArray[np.int64]) -> None:
         super().__init__(codes, block, features)
-        low, high = self.low, self.high
-        shift = BIT_LENGTH.take((high - low) >> 8)
-        shift += (high >> shift) - (low >> shift) >= MOST_BUCKETS
-        self._shift = shift.astype(low.dtype)
-        self.of_cells = self._buckets(self.cells)
-        if codes.mostly_usual and self.missing is None:
-            self.usual = self._buckets(np.clip(codes.usual[features], low, high))
-
-    def _buckets(self, codes: np.ndarray) -> NDArray[np.uint8]:
-        buckets = codes >> self._shift
-        buckets -= self.low >> self._shift
-        return buckets.astype(np.uint8, copy=False)
+        shift = zoom(self.low, self.high)
+        buckets = self.cells >> shift
+        buckets -= self.low >> shift
+        self.of_cells = buckets.astype(np.uint8, copy=False)
 
 
 class RandomBuckets(Buckets):

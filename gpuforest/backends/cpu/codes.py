@@ -32,7 +32,6 @@ class Codes:
         self.usual = sample[len(sample) // 2]
         """(features,) the code of most rows, if there is such a code."""
         self.usual_share = (sample == self.usual).mean(axis=0)
-        self.mostly_usual = bool(self.usual_share.mean() > 0.85)
         self.matrix = codes
 
     def at(self, rows: NDArray[np.int64], features: NDArray[np.int64]) -> np.ndarray:

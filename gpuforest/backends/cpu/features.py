@@ -5,6 +5,8 @@ Twin: kernels/features.cuh
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +16,9 @@ from gpuforest.backends.cpu.rectangles import Block, sort_rows
 
 ENTRIES_PER_CANDIDATE = 8
 ENTRIES_PER_PIECE = 1 << 17
+
+Known = Callable[[NDArray[np.int64], NDArray[np.int64]], tuple[np.ndarray, np.ndarray]]
+"""Of (entries, nodes) features in these nodes of a block: which surely vary, and which only may."""
 
 
 def feature_order(keys: Keys, n_features: int, length: int) -> NDArray[np.int64]:
@@ -88,15 +93,21 @@ class Marks:
         n_codes = np.diff(codes.bin_start) + codes.has_missing
         self._many_valued = n_codes > 2
 
-    def of_nodes(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """(nodes, features) which surely vary over (rows, nodes) rows, and which only may."""
+    def known(self, rows: NDArray[np.int64]) -> tuple[Known, float]:
+        """What the marks tell of (rows, nodes) rows, and the share of features that may vary."""
         # Reductions are quick along a long innermost axis, or across one.
         if rows.shape[1] * self._words.shape[1] < 16:
             marks = self._words.take(rows.T, axis=0).transpose(0, 2, 1).copy().transpose(2, 0, 1)
         else:
             marks = self._words.take(rows, axis=0)
         some, every = np.bitwise_or.reduce(marks, axis=0), np.bitwise_and.reduce(marks, axis=0)
-        return self._unpack(some ^ every), self._unpack(every) & self._many_valued
+        sure, unsure = self._unpack(some ^ every), self._unpack(every) & self._many_valued
+
+        def known(features: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            places = features + nodes * sure.shape[1]
+            return sure.take(places), unsure.take(places)
+
+        return known, (np.count_nonzero(sure) + np.count_nonzero(unsure)) / sure.size
 
     def _unpack(self, words: np.ndarray) -> NDArray[np.bool_]:
         count = len(self._many_valued)
@@ -106,25 +117,29 @@ class Marks:
 class FeatureDraws:
     """Finds each node's candidates: the first features of its order that vary in it."""
 
-    def __init__(self, codes: Codes, max_features: int) -> None:
+    def __init__(self, codes: Codes, max_features: int, may_mark: bool) -> None:
         self._codes, self._max_features = codes, max_features
         often_constant = np.mean(codes.usual_share > 0.5) > 0.1
-        self._marks = Marks(codes) if often_constant else None
+        self._marks = Marks(codes) if may_mark and often_constant else None
+        self.cells_per_row = max(max_features, codes.n_features // 64 if self._marks else 0)
 
     def candidates(self, block: Block, keys: Keys) -> NDArray[np.int64]:
         """(candidates, nodes) in order. Constant features, which have no cut, fill spare places."""
+        if self._marks is not None:
+            return self.first_that_vary(block, keys, *self._marks.known(block.rows))
+        if self._max_features == self._codes.n_features and block.width > 2:
+            return feature_order(keys, self._max_features, self._max_features)
+        return self.first_that_vary(block, keys, None, 1.0)
+
+    def first_that_vary(
+        self, block: Block, keys: Keys, known: Known | None, share: float
+    ) -> NDArray[np.int64]:
+        """The candidates, given what is known already and about what share of features vary."""
         n_features = self._codes.n_features
         # Two rows can be parted in only one way, so the first candidate wins.
         wanted = 1 if block.width == 2 else self._max_features
-        if wanted == n_features and self._marks is None:
-            return feature_order(keys, n_features, wanted)
-
         limit = ENTRIES_PER_CANDIDATE * wanted
-        known, length = None, wanted
-        if self._marks is not None:
-            known = self._marks.of_nodes(block.rows)
-            share = np.count_nonzero(known[0] | known[1]) / known[0].size
-            length = int(min(limit, 1.5 * wanted / max(share, 0.01)))
+        length = wanted if known is None else int(min(limit, 1.5 * wanted / max(share, 0.01)))
 
         chosen = np.empty((wanted, len(keys)), np.int64)
         found = np.empty(len(keys), np.int64)
@@ -148,7 +163,7 @@ class FeatureDraws:
         block: Block,
         nodes: NDArray[np.int64],
         features: NDArray[np.int64],
-        known: tuple[np.ndarray, np.ndarray] | None,
+        known: Known | None,
     ) -> NDArray[np.bool_]:
         """Whether (entries, nodes) features take two codes or more in these nodes of the block."""
         codes, rows = self._codes, block.rows
@@ -157,8 +172,8 @@ class FeatureDraws:
             varies = codes.at(rows[0, nodes], features) != codes.at(rows[-1, nodes], features)
             unsure = np.flatnonzero(~varies)
         else:
-            places = features + nodes * codes.n_features
-            varies, unsure = known[0].take(places), np.flatnonzero(known[1].take(places))
+            varies, may_vary = known(features, nodes)
+            unsure = np.flatnonzero(may_vary)
             feature, node = features.take(unsure), nodes[unsure % len(nodes)]
             varies.put(unsure, True)
             unsure = unsure[codes.at(rows[0, node], feature) == codes.at(rows[-1, node], feature)]

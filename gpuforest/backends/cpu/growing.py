@@ -23,8 +23,9 @@ from gpuforest.backends.cpu.rectangles import (
     pack_samples,
     similar_sizes,
 )
+from gpuforest.backends.cpu.sparse_splitting import SparseSearch
 from gpuforest.backends.cpu.splitting import Search, Splitter
-from gpuforest.backends.cpu.summands import Observations, exponent
+from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.interface import Bags
 from gpuforest.forest import Forest
 
@@ -56,6 +57,9 @@ class Splits(NamedTuple):
     missing_left: NDArray[np.bool_]
     point: NDArray[np.float64]
 
+
+# A block pays for as many classes as any of its nodes has, so nodes go by 2, 3, 4, 5 to 8, ...
+KINDS = np.searchsorted([2, 3, 4, 8, 16, 32], np.arange(65)).astype(np.uint8)
 
 NO_SPLITS = Splits._make(np.empty(0, dtype) for dtype in [int] * 6 + [bool, float])
 
@@ -116,17 +120,16 @@ class Batch:
 
     def _plan(self, frontier: Nodes) -> tuple[list[np.ndarray], np.ndarray]:
         """The blocks to split now, and the nodes that wait for more of their size to join them."""
-        # A block pays for as many classes as any of its nodes has.
-        kind = np.where(frontier.variety > 3, exponent(frontier.variety - 1) + 1, frontier.variety)
-        lanes, cells = self._rules.max_features, self._splitter.block_cells
+        lanes, cells = self._splitter.cells_per_row, self._splitter.block_cells
+        kind = KINDS.take(frontier.variety)
         if frontier.size.sum() * lanes < CELLS_WORTH_A_BLOCK:
             kind[:] = 0
         largest = frontier.size.max()
         ready, waiting = [], np.ones(len(kind), bool)
-        for each in np.flatnonzero(np.bincount(kind)):
+        for each in range(kind.min(), kind.max() + 1):
             members = np.flatnonzero(kind == each)
             size = frontier.size[members]
-            for nodes, worthwhile in similar_sizes(size, lanes, cells):
+            for nodes, worthwhile in similar_sizes(size, lanes, cells, self._splitter.most_nodes):
                 if worthwhile or size[nodes[0]] == largest:
                     ready.append(members[nodes])
                     waiting[ready[-1]] = False
@@ -135,7 +138,7 @@ class Batch:
     def _split(self, nodes: Nodes) -> tuple[Splits, Nodes]:
         """Split a block of nodes. Returns the splits made, and two children for every node."""
         codes, observations = self._splitter.codes, self._observations
-        block = Block(self._samples, nodes.start, nodes.size, self._rules.max_features)
+        block = Block(self._samples, nodes.start, nodes.size, self._splitter.cells_per_row)
         y = observations.y(block.rows)
         summands = self._splitter.criterion.summands(block, y, nodes.tree + self._offset)
         weight = summands.weight.sum(axis=0, dtype=summands.weight.dtype)
@@ -143,7 +146,8 @@ class Batch:
             unscaled = np.ldexp(weight.astype(np.float64), -summands.weight_scale)
             self._bag_weight[nodes.tree[roots]] = unscaled[roots]
         bag_weight = self._bag_weight[nodes.tree]
-        cuts = Search(self._splitter, block, summands, nodes.key, bag_weight).best_cuts()
+        search = Search if self._splitter.entries is None else SparseSearch
+        cuts = search(self._splitter, block, summands, nodes.key, bag_weight).best_cuts()
 
         goes_left, goes_right = cuts.goes_left, ~cuts.goes_left
         left_weight = (summands.weight * goes_left).sum(axis=0, dtype=weight.dtype)

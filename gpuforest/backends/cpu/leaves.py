@@ -38,7 +38,7 @@ class LeafMaker:
         leaf_class = np.full(len(start) if classifies else 0, -1, np.int32)
         leaf_impurity = np.empty(0 if classifies else len(start))
         valued, values = [], []
-        for leaves, _ in similar_sizes(size, 1, ROWS_PER_BLOCK):
+        for leaves, _ in similar_sizes(size, 1, ROWS_PER_BLOCK, ROWS_PER_BLOCK):
             self.workers.check()
             block = Block(samples, start[leaves], size[leaves], 1)
             y = self.observations.y(block.rows)

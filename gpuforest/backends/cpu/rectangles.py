@@ -6,7 +6,9 @@ reductions along an axis. Shapes name four axes: outputs, rows, candidates and n
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 from math import isqrt
 from typing import Literal
 
@@ -28,24 +30,32 @@ def pack_samples(counts: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def similar_sizes(
-    size: NDArray[np.int64], lanes: int, cells: int
+    size: NDArray[np.int64], lanes: int, cells: int, most_nodes: int
 ) -> Iterator[tuple[NDArray[np.intp], bool]]:
     """Group nodes, largest first, into blocks of about `cells` cells, where a row fills `lanes`.
 
     Yields each block's nodes, and whether they are enough to make its NumPy calls worthwhile.
     """
-    order = np.argsort(-size)
-    size = size[order]
+    ranked = np.sort(-size << 32 | np.arange(len(size)))
+    order, size = ranked & 0xFFFFFFFF, -(ranked >> 32)
+    rows_so_far = np.cumsum(size)
+
+    def padding(first: int, more: int) -> int:
+        return more * size[first] - (rows_so_far[first + more] - rows_so_far[first])
+
     first = 0
     while first < len(size):
-        width = size[first]
-        fitting = size[first : first + max(1, cells // (width * lanes))]
-        padding = np.cumsum(width - fitting)
-        count = int(padding.searchsorted(CELLS_OF_PADDING // lanes, side="right"))
-        yield (
-            order[first : first + count],
-            count * width * lanes >= min(cells // 2, CELLS_WORTH_A_BLOCK),
+        width = int(size[first])
+        count = (
+            bisect_right(
+                range(1, min(len(size) - first, most_nodes, cells // (width * lanes))),
+                CELLS_OF_PADDING // lanes,
+                key=partial(padding, first),
+            )
+            + 1
         )
+        filled = count * width * lanes >= min(cells // 2, CELLS_WORTH_A_BLOCK)
+        yield order[first : first + count], filled or count == most_nodes
         first += count
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuforest.backends.cpu.buckets import Buckets, RandomBuckets, ZoomedBuckets
 from gpuforest.backends.cpu.codes import Codes
@@ -17,7 +18,7 @@ from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.hashing import Keys
 from gpuforest.backends.cpu.rectangles import Block, lane
 from gpuforest.backends.cpu.summands import FEW_CLASSES, Summands
-from gpuforest.backends.cpu.sums import Histogram, Masked, MostlyOneBucket, Sorted, Sums
+from gpuforest.backends.cpu.sums import Histogram, Masked, Sorted, Sums
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Rules
 
@@ -46,12 +47,26 @@ class Splitter:
     """Everything about the search for cuts that is fixed for a whole fit."""
 
     codes: Codes
+    entries: sparse.csr_array | None
+    """The codes that are not their feature's usual one, if the search is to read only those."""
     draws: FeatureDraws
     criterion: Criterion
     rules: Rules
     workers: Workers
     block_cells: int
     sorted_rows: int
+
+    @property
+    def cells_per_row(self) -> int:
+        """How much of a block a row takes up."""
+        if self.entries is None:
+            return self.draws.cells_per_row
+        return 2 + self.entries.nnz // (2 * self.entries.shape[0])
+
+    @property
+    def most_nodes(self) -> int:
+        """A block may keep a table of its nodes by all the features."""
+        return max(1, 4 * self.block_cells // self.codes.n_features)
 
 
 class Search:
@@ -70,16 +85,19 @@ class Search:
         self._bag_weight = bag_weight
 
     def best_cuts(self) -> Cuts:
+        best = self._best()
+        if self._rules.min_impurity_decrease > 0:
+            whole = Histogram(np.zeros_like(self._block.cells(1, np.uint8)), 1)
+            decrease = self._criterion.decrease(self._summands, whole, best.score)[0, 0]
+            best.score[decrease < self._rules.min_impurity_decrease * self._bag_weight] = -np.inf
+        return best
+
+    def _best(self) -> Cuts:
         features = self._splitter.draws.candidates(self._block, self._keys)
         step = max(1, self._splitter.block_cells // self._block.rows.size)
         best = self._among(features[:step])
         for first in range(step, len(features), step):
             best.improve(self._among(features[first : first + step]))
-
-        if self._rules.min_impurity_decrease > 0:
-            whole = Histogram(np.zeros_like(self._block.cells(1, np.uint8)), 1)
-            decrease = self._criterion.decrease(self._summands, whole, best.score)[0, 0]
-            best.score[decrease < self._rules.min_impurity_decrease * self._bag_weight] = -np.inf
         return best
 
     def _among(self, features: NDArray[np.int64]) -> Cuts:
@@ -105,7 +123,7 @@ class Search:
         self, buckets: Buckets, ordered: NDArray[np.uint8], missing_first: bool
     ) -> tuple[Cuts, np.ndarray]:
         """The best cuts along one order of the buckets, and where they rank in a tie."""
-        sums = self._sums(ordered, buckets.usual)
+        sums = self._sums(ordered)
         score = self._scores(ordered, sums, missing_first)
         peak = np.fmax.reduce(score, axis=0, initial=-np.inf)
         best = peak.max(axis=0)
@@ -120,16 +138,12 @@ class Search:
         )
         return cuts, (candidate << 8) + bucket - missing_first
 
-    def _sums(self, ordered: NDArray[np.uint8], usual: np.ndarray | None = None) -> Sums:
+    def _sums(self, ordered: NDArray[np.uint8]) -> Sums:
         """The quickest way to add up these buckets."""
         rows, n_buckets = len(ordered), int(ordered.max()) + 1
         classes = self._summands.most_classes
         if n_buckets <= 3:
             return (Masked if classes <= FEW_CLASSES else Histogram)(ordered, n_buckets)
-        if usual is not None and rows >= 16:
-            most = max(min(rows // 2, n_buckets), rows // 8)
-            if sums := MostlyOneBucket.if_sparse(ordered, usual, self._block.real, most):
-                return sums
         # A histogram's cost grows with its buckets and its classes; that of sorting hardly does.
         table = n_buckets / 256 * max(1, classes / FEW_CLASSES)
         if rows <= self._splitter.sorted_rows * table:
@@ -168,5 +182,6 @@ class Search:
         if rules.min_weight_fraction_leaf > 0:
             lighter = np.minimum(weight, weight[-1] - weight).astype(np.float64)
             least = rules.min_weight_fraction_leaf * self._bag_weight
-            legal &= np.ldexp(lighter, -self._summands.weight_scale) >= least
+            scale = np.broadcast_to(self._summands.weight_scale, least.shape)
+            legal &= np.ldexp(lighter, -sums.of_nodes(scale)) >= sums.of_nodes(least)
         return legal

@@ -1,4 +1,4 @@
-"""Sums over the rows to the left of every cut. There are four ways to the same integers.
+"""Sums over the rows to the left of every cut. There are several ways to the same integers.
 
 Each takes (rows, candidates, nodes) buckets and gives (cuts, candidates, nodes) sums. The last cut
 has every row on its left, so it holds the totals.
@@ -42,6 +42,10 @@ class Sums(ABC):
         is_cut[1:] &= left_weight[1:] > left_weight[:-1]
         is_cut[0] &= (left_weight[0] > 0) & (not skip_first)
         return is_cut
+
+    def of_nodes(self, values: np.ndarray) -> np.ndarray:
+        """(nodes,) values, ready to broadcast against the sums."""
+        return values
 
 
 class Histogram(Sums):
@@ -93,11 +97,17 @@ class Masked(Sums):
         return left
 
 
-class Ordered(Sums):
-    """A cut after every row, in the order of the buckets."""
+class Sorted(Sums):
+    """A cut after every row, in the order of the buckets. For small nodes."""
 
-    def __init__(self, keys: np.ndarray, bits: int) -> None:
-        """Each key is a bucket, above `bits` that hold the flat place of a row."""
+    def __init__(self, buckets: NDArray[np.uint8]) -> None:
+        rows, _, nodes = buckets.shape
+        self._order: Literal["C", "F"] = "F" if buckets.strides[0] == 1 else "C"
+        bits = (rows * nodes).bit_length()
+        dtype = np.uint32 if bits <= 24 else np.uint64
+        places = np.arange(rows * nodes, dtype=dtype).reshape((rows, nodes), order=self._order)
+        keys = np.left_shift(buckets, bits, dtype=dtype)
+        keys |= places[:, None]
         sort_rows(keys)
         self._buckets = keys >> bits
         keys &= (1 << bits) - 1
@@ -110,20 +120,6 @@ class Ordered(Sums):
         is_cut = np.zeros_like(self._buckets, dtype=bool)
         np.not_equal(self._buckets[:-1], self._buckets[1:], out=is_cut[:-1])
         return is_cut & (self._buckets > 0) if skip_first else is_cut
-
-
-class Sorted(Ordered):
-    """Sorts every row. For small nodes."""
-
-    def __init__(self, buckets: NDArray[np.uint8]) -> None:
-        rows, _, nodes = buckets.shape
-        self._order: Literal["C", "F"] = "F" if buckets.strides[0] == 1 else "C"
-        bits = (rows * nodes).bit_length()
-        dtype = np.uint32 if bits <= 24 else np.uint64
-        places = np.arange(rows * nodes, dtype=dtype).reshape((rows, nodes), order=self._order)
-        keys = np.left_shift(buckets, bits, dtype=dtype)
-        keys |= places[:, None]
-        super().__init__(keys, bits)
 
     def left(self, values: np.ndarray) -> np.ndarray:
         return accumulate(self._arrange(values))
@@ -176,45 +172,6 @@ class Sorted(Ordered):
 
     def _arrange(self, values: np.ndarray) -> np.ndarray:
         return take(values.ravel(self._order), self._places)
-
-
-class MostlyOneBucket(Ordered):
-    """Sorts only the rows outside each lane's usual bucket, which gets what they leave over."""
-
-    def __init__(
-        self, buckets: NDArray[np.uint8], usual: np.ndarray, cells: np.ndarray, bounds: np.ndarray
-    ) -> None:
-        """`cells` lists those rows, flat as (candidates, nodes, rows); `bounds` parts the lanes."""
-        rows, candidates, nodes = buckets.shape
-        counts = np.diff(bounds)
-        bits = (rows * nodes).bit_length()
-        keys = np.empty((counts.max() + 1, candidates, nodes), np.int32 if bits < 24 else np.int64)
-        keys[:] = np.left_shift(usual, bits, dtype=keys.dtype) | rows * nodes
-        lanes = np.repeat(np.arange(len(counts)), counts)
-        slots = (np.arange(len(cells)) - bounds[lanes]) * len(counts) + lanes
-        found = buckets.transpose(1, 2, 0).take(cells).astype(np.int64)
-        keys.ravel()[slots] = found << bits | cells % (rows * nodes)
-        super().__init__(keys, bits)
-        self._past_usual = self._buckets >= usual
-
-    @classmethod
-    def if_sparse(
-        cls, buckets: NDArray[np.uint8], usual: np.ndarray, real: NDArray[np.bool_], most: int
-    ) -> MostlyOneBucket | None:
-        """None if a lane has more than `most` rows outside its usual bucket."""
-        unusual = ((buckets != usual) & real[:, None]).transpose(1, 2, 0)
-        if np.count_nonzero(unusual) > usual.size * most // 2:
-            return None
-        cells = np.flatnonzero(unusual)
-        bounds = cells.searchsorted(np.arange(usual.size + 1) * len(buckets))
-        return cls(buckets, usual, cells, bounds) if np.diff(bounds).max() <= most else None
-
-    def left(self, values: np.ndarray) -> np.ndarray:
-        padded = np.zeros(values.size + 1, values.dtype)
-        padded[:-1] = values.ravel("F")
-        left = accumulate(take(padded, self._places))
-        left += self._past_usual * (values.sum(axis=0, dtype=values.dtype) - left[-1])
-        return left
 
 
 def _each_class(

@@ -6,7 +6,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.cpu.codes import Codes
+from gpuforest.backends.cpu.sparse_splitting import entries_if_few
 from gpuforest.backends.interface import Bags, Binned, Rules, Targets
+from gpuforest.inputs.matrix import Matrix
 from tests.backends.cpu.problems import CRITERIA, Problem, assert_same_forest, random_problem
 from tests.oracle import Oracle
 
@@ -45,12 +47,29 @@ def test_buckets_that_hold_several_codes_match_the_oracle(criterion):
     assert_matches_oracle(single_tree(X, y, criterion, max_depth=2))
 
 
-@pytest.mark.parametrize("criterion", CRITERIA)
-def test_mostly_zero_features_match_the_oracle(criterion):
-    random = np.random.default_rng(0)
-    X = random.normal(size=(150, 80)) * (random.random((150, 80)) < 0.06)
-    y = random.integers(0, 3, 150)
-    assert_matches_oracle(single_tree(X, y, criterion, max_features=4, min_samples_leaf=2))
+def mostly_zeros(seed, rows):
+    problem = random_problem(seed, rows)
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, 40)) * (random.random((rows, 40)) < 0.03)
+    X[:, 0], X[:, 1] = random.normal(size=rows), X[:, 1] + 5
+    rules = replace(problem.rules, max_features=[5, 12, 40][seed % 3], extra_trees=False)
+    return replace(problem, X=X, rules=rules)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_mostly_zero_features_match_the_oracle(seed):
+    problem = mostly_zeros(seed, rows=60)
+    binned = CpuBackend(1).bin(Matrix(problem.X), problem.max_bins)
+    assert entries_if_few(Codes(binned), problem.rules) is not None
+    assert_matches_oracle(problem)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_reading_only_the_nonzeros_changes_nothing_in_large_nodes(seed, monkeypatch):
+    problem = replace(mostly_zeros(seed, rows=1500), max_bins=1000)
+    expected = problem.grow(CpuBackend(1))
+    monkeypatch.setattr("gpuforest.backends.cpu.backend.entries_if_few", lambda *_: None)
+    assert_same_forest(problem.grow(CpuBackend(1)), expected)
 
 
 @pytest.mark.parametrize("weight", [None, np.ones(40), 2.0 ** -np.arange(0, 120, 3)])
