@@ -124,6 +124,8 @@ def _from_objects(objects: list[Any]) -> Column:
         if len(zoned) > 1:
             raise ValueError("Times with and without a time zone are mixed.")
         return Values(np.array([_to_numpy_time(value) for value in objects]), zoned=zoned.pop())
+    if all(hasattr(found, "start_time") for found in types):  # pandas' periods
+        return _from_objects([period.start_time for period in objects])
     if all_are(dt.time):
         day = dt.datetime.min
         since_midnight = [dt.datetime.combine(day, value, None) - day for value in objects]

@@ -86,7 +86,7 @@ def open_features(X: Any, n_jobs: int | None = None) -> Source:
     if not isinstance(source.data, nw.DataFrame) and source.data.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     if sparse.issparse(source.data) and source.data.format not in ("csr", "csc"):
-        source = Source(source.data.tocsr())
+        source = Source(source.data.tocsr(), source.labels)
     return Source(source.data, source.labels, n_jobs)
 
 
@@ -110,6 +110,8 @@ def _open(X: Any) -> Source:
         # Such a frame is usually one block of memory, which `to_numpy` does not copy.
         if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind != "O":
             return Source(native.to_numpy(), labels)
+        if hasattr(native, "sparse") and {dtype.fill_value for dtype in native.dtypes} == {0}:
+            return Source(native.sparse.to_coo(), labels)
     if table.implementation.is_polars() and set(table.schema.dtypes()) in FLOAT_TABLES:
         return Source(table.to_numpy(), labels)
     return Source(table, labels)
