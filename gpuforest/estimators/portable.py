@@ -121,6 +121,12 @@ class Portable(BaseForest):
             cells = cells.cut_by(trees.to_host())
         return super()._evaluate(backend, replace(state, cells=cells), data, trees)
 
+    def _training_data(self, X: Any, y: Any, need_out_of_bag: bool = True) -> TrainingData:
+        data = super()._training_data(X, y, need_out_of_bag)
+        # Kernels index the rows by the bags, and a file alone cannot show that the two agree.
+        require(data.bags.rows == data.matrix.shape[0], "The model's bags do not fit its data.")
+        return data
+
     def _check_state(self, state: Any, forest: Forest) -> None:
         """ValueError unless the parts of a loaded model, each of the right type, agree."""
         schema, bags, classifies = state.schema, state.bags, is_classifier(self)

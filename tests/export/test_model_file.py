@@ -182,6 +182,15 @@ def test_an_estimator_with_further_state(path, monkeypatch):
             reloaded(with_counts(counts), path)
 
 
+def test_bags_that_do_not_fit_the_training_data_never_reach_a_back_end(path):
+    model = gpuforest.RandomForestRegressor(1).fit(X, X[:, 0])
+    assert reloaded(model, path)._training_data(X, X[:, 0]).bags.rows == 20
+    bags = dataclasses.replace(model._state.bags, rows=1000)
+    model._adopt(dataclasses.replace(model._state, bags=bags), model._forest)
+    with pytest.raises(ValueError, match="bags do not fit"):
+        reloaded(model, path)._training_data(X, X[:, 0])
+
+
 def test_a_very_deep_tree(path):
     model = gpuforest.RandomForestRegressor(1).fit(X, X[:, 0])
     model._adopt(model._state, chain(5000))
@@ -331,3 +340,15 @@ def test_models_are_smaller_than_scikit_learns(name, ratio, path):
     in_memory = sum(array.nbytes for array in ours._forest.arrays().values())
     largest = max(in_memory, len(pickle.dumps(ours)), path.stat().st_size)
     assert ratio * largest <= len(pickle.dumps(theirs))
+
+
+def test_a_model_fitted_on_gpu_arrays_gives_the_file_of_the_cpu(cupy, path):
+    sevenths, y = X / 7, np.arange(20) % 3
+    on_gpu = gpuforest.RandomForestClassifier(2, random_state=0, device="cuda")
+    on_gpu.fit(cupy.asarray(sevenths), y).set_params(device="cpu").save(path)
+    content = path.read_bytes()
+    on_cpu = gpuforest.RandomForestClassifier(2, random_state=0, device="cpu").fit(sevenths, y)
+    loaded = reloaded(on_cpu, path).set_params(device="cuda")
+    assert path.read_bytes() == content
+    assert_array_equal(loaded.predict_proba(sevenths), on_cpu.predict_proba(sevenths))
+    assert loaded.device_.startswith("cuda")
