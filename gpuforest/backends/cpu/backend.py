@@ -71,7 +71,15 @@ class CpuBackend:
         parts = []
         with Workers(self.threads) as workers:
             splitter = Splitter(
-                codes, entries, draws, criterion, rules, workers, self.block_cells, self.sorted_rows
+                codes,
+                entries,
+                draws,
+                criterion,
+                rules,
+                workers,
+                self.block_cells,
+                self.sorted_rows,
+                outputs=targets.y.shape[1],
             )
             leaf_maker = LeafMaker(observations, targets, rules, workers)
 

@@ -24,7 +24,7 @@ from gpuforest.backends.cpu.summands import (
 from gpuforest.backends.cpu.sums import ArrayFunction, Sums
 from gpuforest.backends.interface import Bags, Rules, Targets
 
-# An estimate rounds each row's term once, and each term is at most 64 times the total weight.
+# An estimate rounds a few times a row, by 2**-53 of terms under 64 times the node's total.
 ERROR_PER_ROW = 2.0**-42
 
 

@@ -1,4 +1,4 @@
-"""Grow a batch of trees together, a level at a time.
+"""Grow a batch of trees together, a frontier of nodes at a time.
 
 All the bags lie in one array of samples. A node is a run of it, and a split reorders its run in
 place, left child first. So the finished array lists every leaf's samples from left to right.
@@ -24,7 +24,7 @@ from gpuforest.backends.cpu.rectangles import (
     similar_sizes,
 )
 from gpuforest.backends.cpu.sparse_splitting import SparseSearch
-from gpuforest.backends.cpu.splitting import Search, Splitter
+from gpuforest.backends.cpu.splitting import Cuts, Search, Splitter
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.interface import Bags
 from gpuforest.forest import Forest
@@ -58,7 +58,7 @@ class Splits(NamedTuple):
     point: NDArray[np.float64]
 
 
-# A block pays for as many classes as any of its nodes has, so nodes go by 2, 3, 4, 5 to 8, ...
+# A block pays for as many classes as any of its nodes has, so nodes are grouped by variety.
 KINDS = np.searchsorted([2, 3, 4, 8, 16, 32], np.arange(65)).astype(np.uint8)
 
 NO_SPLITS = Splits._make(np.empty(0, dtype) for dtype in [int] * 6 + [bool, float])
@@ -90,15 +90,13 @@ class Batch:
         self._samples = np.concatenate(bagged)
         size = np.array([len(bag) for bag in bagged])
         start = np.cumsum(size) - size
-        y = observations.y(self._samples >> COUNT_BITS)
-        mixed = [np.minimum.reduceat(each, start) < np.maximum.reduceat(each, start) for each in y]
         self._roots = Nodes(
             start,
             size,
             tree=np.arange(len(trees)),
             key=hash_of(tree_keys(bags.seed, trees), ROOT),
             depth=np.zeros_like(size),
-            variety=np.any(mixed, axis=0) + np.uint8(1),
+            variety=observations.differ(self._samples >> COUNT_BITS, start) + np.uint8(1),
         )
         self._bag_weight = np.zeros(len(trees))
 
@@ -137,7 +135,7 @@ class Batch:
 
     def _split(self, nodes: Nodes) -> tuple[Splits, Nodes]:
         """Split a block of nodes. Returns the splits made, and two children for every node."""
-        codes, observations = self._splitter.codes, self._observations
+        observations = self._observations
         block = Block(self._samples, nodes.start, nodes.size, self._splitter.cells_per_row)
         y = observations.y(block.rows)
         summands = self._splitter.criterion.summands(block, y, nodes.tree + self._offset)
@@ -149,27 +147,16 @@ class Batch:
         search = Search if self._splitter.entries is None else SparseSearch
         cuts = search(self._splitter, block, summands, nodes.key, bag_weight).best_cuts()
 
-        goes_left, goes_right = cuts.goes_left, ~cuts.goes_left
+        goes_left = cuts.goes_left
         left_weight = (summands.weight * goes_left).sum(axis=0, dtype=weight.dtype)
-        missing_left = left_weight > weight - left_weight
-        left_codes = cuts.codes * goes_left
-        if codes.has_missing:
-            missing = cuts.codes == codes.missing
-            went_left = (missing & goes_left).any(axis=0)
-            missing_left = np.where(missing.any(axis=0), went_left, missing_left)
-            left_codes *= ~missing
-        left_code = left_codes.max(axis=0)
-        right_code = (cuts.codes | goes_left * codes.missing).min(axis=0)
-
+        routing = self._routing(cuts, left_is_heavier=left_weight > weight - left_weight)
         left_size = block.partition(goes_left)
         middle, stop = nodes.start + left_size, nodes.start + nodes.size
-        splits = Splits(
-            nodes.start, middle, stop, cuts.feature, left_code, right_code, missing_left, cuts.point
-        )
+        splits = Splits(nodes.start, middle, stop, cuts.feature, *routing, cuts.point)
         made = cuts.score > -np.inf
         variety = [
             made * observations.variety(y, side, self._samples[member] >> COUNT_BITS)
-            for side, member in [(goes_left, nodes.start), (goes_right, stop - 1)]
+            for side, member in [(goes_left, nodes.start), (~goes_left, stop - 1)]
         ]
         children = Nodes(
             np.concatenate([nodes.start, middle]),
@@ -180,6 +167,20 @@ class Batch:
             np.concatenate(variety),
         )
         return splits if made.all() else _select(splits, made), children
+
+    def _routing(
+        self, cuts: Cuts, left_is_heavier: NDArray[np.bool_]
+    ) -> tuple[np.ndarray, np.ndarray, NDArray[np.bool_]]:
+        """The codes on either side of each cut, and whether missing values go left."""
+        codes = self._splitter.codes
+        left_codes, missing_left = cuts.codes * cuts.goes_left, left_is_heavier
+        if codes.has_missing:
+            missing = cuts.codes == codes.missing
+            went_left = (missing & cuts.goes_left).any(axis=0)
+            missing_left = np.where(missing.any(axis=0), went_left, left_is_heavier)
+            left_codes *= ~missing
+        right_codes = cuts.codes | cuts.goes_left * codes.missing
+        return left_codes.max(axis=0), right_codes.min(axis=0), missing_left
 
     def _assemble(self, splits: Splits, leaf_maker: LeafMaker) -> Forest:
         """Number splits and leaves from the runs that they cover."""

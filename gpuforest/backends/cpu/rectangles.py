@@ -1,7 +1,8 @@
 """Nodes of similar size, padded into one rectangle.
 
 In a rectangle a node's values reach its rows by broadcasting, and sums or ranges over its rows are
-reductions along an axis. Shapes name four axes: outputs, rows, candidates and nodes.
+reductions along an axis. Shapes name three axes: rows, candidates and nodes. A *lane* is one
+candidate of one node, and a *cell* is one row of a lane.
 """
 
 from __future__ import annotations
@@ -46,14 +47,9 @@ def similar_sizes(
     first = 0
     while first < len(size):
         width = int(size[first])
-        count = (
-            bisect_right(
-                range(1, min(len(size) - first, most_nodes, cells // (width * lanes))),
-                CELLS_OF_PADDING // lanes,
-                key=partial(padding, first),
-            )
-            + 1
-        )
+        most = min(len(size) - first, most_nodes, cells // (width * lanes))
+        allowed = CELLS_OF_PADDING // lanes
+        count = 1 + bisect_right(range(1, most), allowed, key=partial(padding, first))
         filled = count * width * lanes >= min(cells // 2, CELLS_WORTH_A_BLOCK)
         yield order[first : first + count], filled or count == most_nodes
         first += count
@@ -73,11 +69,11 @@ class Block:
         self.width = int(size.max())
         # NumPy is fast only along the axis that is innermost in memory, so that is a long one.
         self.tall = self.width > min(256, lanes * len(size))
-        order: Literal["C", "F"] = "F" if self.tall else "C"
+        self._order: Literal["C", "F"] = "F" if self.tall else "C"
         steps = np.arange(self.width, dtype=np.int32)[:, None]
         last = (size - 1).astype(np.int32)
-        self.real = np.less_equal(steps, last, order=order)
-        self._steps = np.minimum(steps, last, order=order)
+        self.real = np.less_equal(steps, last, order=self._order)
+        self._steps = np.minimum(steps, last, order=self._order)
         self._own = take(samples, self._steps + start)
         self.rows = self._own >> COUNT_BITS
         self.counts = self._own.astype(np.int32)
@@ -86,17 +82,13 @@ class Block:
 
     def partition(self, goes_left: NDArray[np.bool_]) -> NDArray[np.int64]:
         """Move each node's samples, left side first and in order. Returns the left sides' sizes."""
-        left_so_far = accumulate((goes_left & self.real).astype(np.int32))
-        left_size = left_so_far[-1].copy()
-        place = self._steps - left_so_far
-        place += left_size
-        left_so_far -= place
-        left_so_far -= 1
-        left_so_far *= goes_left
-        place += left_so_far
+        lefts = accumulate((goes_left & self.real).astype(np.int32))
+        left_size = lefts[-1]
+        # A row's place if it goes right, then corrected to `lefts - 1` if it goes left.
+        place = self._steps - lefts + left_size
+        place += (lefts - 1 - place) * goes_left
         # Padding lands on the row that it repeats.
-        order: Literal["C", "F"] = "F" if self.tall else "C"
-        self._samples[(place + self._start).ravel(order)] = self._own.ravel(order)
+        self._samples[(place + self._start).ravel(self._order)] = self._own.ravel(self._order)
         return left_size.astype(np.int64)
 
     def cells(self, candidates: int, dtype: DTypeLike) -> np.ndarray:

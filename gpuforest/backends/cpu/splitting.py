@@ -55,13 +55,14 @@ class Splitter:
     workers: Workers
     block_cells: int
     sorted_rows: int
+    outputs: int
 
     @property
     def cells_per_row(self) -> int:
         """How much of a block a row takes up."""
         if self.entries is None:
-            return self.draws.cells_per_row
-        return 2 + self.entries.nnz // (2 * self.entries.shape[0])
+            return max(self.draws.cells_per_row, self.outputs)
+        return 1 + self.outputs + self.entries.nnz // (2 * self.entries.shape[0])
 
     @property
     def most_nodes(self) -> int:

@@ -106,6 +106,14 @@ class Observations:
         """Each output's targets, shaped like `rows`."""
         return [take(column, rows) for column in self._columns]
 
+    def differ(self, rows: NDArray[np.int64], start: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether the targets differ within each run of rows."""
+        differ = np.zeros(len(start), bool)
+        for column in self._columns:
+            y = column.take(rows)
+            differ |= np.minimum.reduceat(y, start) < np.maximum.reduceat(y, start)
+        return differ
+
     def variety(self, y: list[np.ndarray], side: np.ndarray, member: np.ndarray) -> np.ndarray:
         """(nodes,) 1 if the rows on a side are pure. Else 2, or their classes if easily counted.
 
