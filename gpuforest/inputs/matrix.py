@@ -38,6 +38,10 @@ class Matrix:
         """A dense block in any layout, where the data lives. It may be a view: do not write."""
         if self.kept is None:
             block = self.data[rows, columns]
+        elif self.on_device:
+            from gpuforest.inputs.gpu import beside  # which imports the back ends, and they this
+
+            block = self.data[beside(self.kept[rows], self.data), columns]
         elif getattr(self.data, "format", None) == "csr":
             block = self.data[self.kept[rows]][:, columns]
         else:

@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.emulator import arrays
 from tests.estimators.helpers import EXACT, assert_same_trees, classifier, noisy_data, regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+
+
+@pytest.fixture(autouse=True)
+def cupy_methods_that_no_back_end_needs(monkeypatch):
+    for name in ("__add__", "min", "max"):
+        method = arrays._mirrored_method(getattr(np.ndarray, name))
+        monkeypatch.setattr(arrays.ndarray, name, method, raising=False)
 
 
 class Tensor:
@@ -60,6 +68,24 @@ def test_x_is_used_where_it_lies(cupy):
     model = classifier(n_estimators=1, device="auto").fit(on_gpu, y)
     _, matrix = model._place(model._matrix(on_gpu))
     assert matrix.data.data.ptr == on_gpu.data.ptr
+
+
+@pytest.mark.parametrize(("where", "expected"), [("auto", "cuda:1"), ("cuda:0", "cuda:0")])
+def test_x_on_another_card_than_the_current_one(emulate, where, expected):
+    cupy = emulate(devices=2)
+    X, y = noisy_data(60)
+    weight = np.arange(60) % 3
+    with cupy.cuda.Device(1):
+        on_gpu = cupy.asarray(X)
+    parameters = {"n_estimators": 2, "categorical_features": [3], "oob_score": True}
+    model = classifier(**parameters, device=where).fit(on_gpu, y, weight)
+    on_cpu = classifier(**parameters).fit(X, y, weight)
+    assert model.device_ == expected
+    for method in ("predict", "predict_log_proba", "apply"):
+        result = getattr(model, method)(on_gpu)
+        assert result.device.id == 1
+        assert_array_equal(result.get(), getattr(on_cpu, method)(X))
+    assert cupy.cuda.runtime.getDevice() == 0
 
 
 def test_marked_columns_and_long_integers(cupy):

@@ -27,9 +27,9 @@ def test_zero_weights_are_the_same_as_dropping_the_rows():
     assert_array_equal(weighted.predict_proba(table), dropped.predict_proba(table))
 
 
-def test_weights_spanning_many_magnitudes_give_finite_results(device, emulated):
+def test_weights_spanning_many_magnitudes_give_finite_results(device):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(300 if emulated else 1000, 3))
+    X = rng.normal(size=(1000, 3))
     y = np.sign(X[:, 0]) + rng.uniform(-0.2, 0.2, len(X))
     weight = 10.0 ** rng.uniform(-20, 4, len(X))
     model = regressor(n_estimators=5, bootstrap=False, device=device).fit(X, y, weight)
