@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from gpuforest.backends.selection import select_backend
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from gpuforest.backends.selection import select_backend
 from tests.estimators.helpers import classifier, noisy_data, regressor
 
 
