@@ -60,7 +60,8 @@ class Block:
             places = np.repeat(np.arange(part.shape[0]) * width, np.diff(part.indptr))
             cells = SparseCells(places + part.indices, values := part.data, 0.0)
         else:
-            cells = values = np.ascontiguousarray(X.block(rows)).reshape(-1)
+            # An array over a received buffer may be misaligned, which memory views cannot read.
+            cells = values = np.require(X.block(rows), requirements="CAE").reshape(-1)
 
         finite = bool(np.isfinite(values).all())
         if not finite and len(infinite := np.flatnonzero(np.isinf(values))):
