@@ -20,7 +20,7 @@ from gpuforest.analysis import nodes, out_of_bag
 from gpuforest.analysis.impurity import impurity_importances
 from gpuforest.analysis.pruning import prune
 from gpuforest.backends.cpu.bagging import drawn_rows
-from gpuforest.backends.interface import Backend, Progress, Query, Targets, Trees, silent
+from gpuforest.backends.interface import Backend, Binned, Progress, Query, Targets, Trees, silent
 from gpuforest.estimators import training
 from gpuforest.estimators.parameters import NEEDS_BOOTSTRAP, ForestParameters
 from gpuforest.estimators.placement import (
@@ -82,9 +82,12 @@ class BaseForest(MultiOutputMixin, ForestParameters):
             trees = self._grow(backend, state, data, range(self.n_estimators))
         state = self._evaluate(backend, state, data, trees)
         self._adopt(state, Placement(self.device, self.n_jobs, backend, trees))
+        self._advance_generator()
+        return self
+
+    def _advance_generator(self) -> None:
         if isinstance(self.random_state, np.random.RandomState):
             _draw_seed(self.random_state)
-        return self
 
     def _seed(self, previous: FittedState | None = None) -> int:
         """Found without touching any generator; `fit` advances the user's once it has succeeded."""
@@ -97,12 +100,17 @@ class BaseForest(MultiOutputMixin, ForestParameters):
         return _draw_seed(copy.deepcopy(self.random_state))
 
     def _grow(
-        self, backend: Backend, state: FittedState, data: TrainingData, indices: range
+        self,
+        backend: Backend,
+        state: FittedState,
+        data: TrainingData,
+        indices: range,
+        binned: Binned | None = None,
     ) -> Trees:
-        """Bin, grow and prune the trees with these indices."""
+        """Bin, unless that is done, then grow and prune the trees with these indices."""
         rules = self._rules(*data.matrix.shape)
         with self._progress(len(indices), "Growing", "tree") as progress:
-            binned = backend.bin(data.matrix.by_columns(), int(self.max_bins))
+            binned = binned or backend.bin(data.matrix.by_columns(), int(self.max_bins))
             targets = self._targets_of_trees(backend, state, data, indices)
             trees = backend.grow(binned, targets, data.bags, rules, indices, progress)
         if self.max_leaf_nodes is None and not self.ccp_alpha:
@@ -144,7 +152,13 @@ class BaseForest(MultiOutputMixin, ForestParameters):
             return state
         query = replace(self._query(state), out_of_bag=data.bags)
         values = out_of_bag.predict(trees, data.matrix.by_rows(), query)
-        y, answers = out_of_bag.answered(data.targets.y, values, data.matrix.kept)
+        return self._with_out_of_bag(state, data.targets.y, values)
+
+    def _with_out_of_bag(
+        self, state: FittedState, y: np.ndarray, values: np.ndarray
+    ) -> FittedState:
+        """The state with these predictions for every row, scored on the kept rows' targets."""
+        y, answers = out_of_bag.answered(y, values, state.kept)
         score = self._score_out_of_bag(state, y, answers) if len(y) else np.nan
         return replace(state, oob_values=values, oob_score=score)
 

@@ -89,7 +89,7 @@ def recover(state: FittedState, source: Source, y: Any) -> TrainingData:
 MIXED_BAGS = (
     "Out-of-bag results are not available, because the trees were not all drawn from the same "
     "rows in the same way, as after a warm start with other data, weights, max_samples or "
-    "random_state."
+    "random_state, or a Dask fit on shares of the rows."
 )
 
 

@@ -43,11 +43,13 @@ class Cells:
     """(cells,) of the rows."""
 
     @staticmethod
-    def sample(matrix: Matrix) -> Cells | None:
-        """None if float32 holds every value."""
+    def sample(matrix: Matrix, taken: np.ndarray | None = None) -> Cells | None:
+        """None if float32 holds every value. The rows `taken` are by default `spread_rows`."""
         if matrix.dtype == np.float32:
             return None
-        rows, features, values = _sampled_values(matrix)
+        if taken is None:
+            taken = spread_rows(matrix.shape[0], matrix.data.shape[0], matrix.data.size)
+        rows, features, values = _sampled_values(matrix, taken)
         wide = np.flatnonzero(np.bincount(features, _narrowed(values) != values))
         if not len(wide):
             return None
@@ -111,13 +113,17 @@ class Cells:
         return replace(self, **{name: getattr(self, name)[cells] for name in names})
 
 
-def _sampled_values(matrix: Matrix) -> tuple[int, NDArray[np.integer], Floats]:
-    """How many rows were taken, evenly spread, and their values other than zero and NaN."""
-    data, n_rows = matrix.data, matrix.shape[0]
-    wanted = max(MIN_SAMPLED_ROWS, SAMPLED_VALUES * data.shape[0] // max(data.size, 1))
+def spread_rows(n_rows: int, stored_rows: int, stored_values: int) -> np.ndarray:
+    """Which to sample of the `n_rows` that take part, in data of this size."""
+    wanted = max(MIN_SAMPLED_ROWS, SAMPLED_VALUES * stored_rows // max(stored_values, 1))
     firsts = np.arange(0, n_rows, ROWS_PER_RUN * -(-n_rows // wanted))
     rows = np.add.outer(firsts, np.arange(ROWS_PER_RUN)).ravel()
-    rows = rows[rows < n_rows]
+    return rows[rows < n_rows]
+
+
+def _sampled_values(matrix: Matrix, rows: np.ndarray) -> tuple[int, NDArray[np.integer], Floats]:
+    """How many rows were taken, and their values other than zero and NaN."""
+    data = matrix.data
     with computing_on(data):
         sample = data[beside(rows if matrix.kept is None else matrix.kept[rows], data)]
     if sparse.issparse(sample):

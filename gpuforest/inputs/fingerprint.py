@@ -22,11 +22,23 @@ def fingerprint(matrix: Matrix, targets: Targets) -> str:
     It depends on the values of X alone, and not on their container, layout or dtype.
     """
     rows, columns = matrix.data.shape
-    step = max(1, rows // max(MIN_SAMPLED_ROWS, SAMPLED_CELLS // columns))
-    cells, values = _nonzero_cells(matrix.data[::step])
+    sample = matrix.data[fingerprinted_rows(rows, columns)]
+    return fingerprint_of_sample(sample, rows, targets, matrix.kept)
+
+
+def fingerprinted_rows(rows: int, columns: int) -> slice:
+    return slice(None, None, max(1, rows // max(MIN_SAMPLED_ROWS, SAMPLED_CELLS // columns)))
+
+
+def fingerprint_of_sample(
+    sample: np.ndarray, rows: int, targets: Targets, kept: np.ndarray | None
+) -> str:
+    """The same, given only the `fingerprinted_rows` of an X that has `rows`."""
+    columns = sample.shape[1]
+    cells, values = _nonzero_cells(sample)
     values[np.isnan(values)] = np.nan  # NaNs differ in their bits.
     digest = hashlib.sha256(repr((rows, columns, targets.y.shape)).encode())
-    for array in (cells, values, targets.y, targets.weight, matrix.kept):
+    for array in (cells, values, targets.y, targets.weight, kept):
         if array is not None:
             digest.update(_checksum(array))
     return digest.hexdigest()
