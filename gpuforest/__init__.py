@@ -1,7 +1,9 @@
 """Random forests with scikit-learn's API, trained on the GPU."""
 
+from gpuforest import plot
 from gpuforest.estimators.classifier import ExtraTreesClassifier, RandomForestClassifier
 from gpuforest.estimators.portable import load
+from gpuforest.estimators.quantile import RandomForestQuantileRegressor
 from gpuforest.estimators.regressor import ExtraTreesRegressor, RandomForestRegressor
 from gpuforest.export.container import ModelFileError
 
@@ -10,6 +12,8 @@ __all__ = [
     "ExtraTreesRegressor",
     "ModelFileError",
     "RandomForestClassifier",
+    "RandomForestQuantileRegressor",
     "RandomForestRegressor",
     "load",
+    "plot",
 ]

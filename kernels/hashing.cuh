@@ -5,7 +5,7 @@
 #include "common.cuh"
 
 // Which hash of a tree's key, or of a node's key, serves which purpose.
-enum { BAG = 0, ROOT = 1 };
+enum { BAG = 0, ROOT = 1, SHUFFLE = 2, SHIFT = 3 };
 enum { LEFT = 0, RIGHT = 1, FEATURE_ORDER = 2, RANDOM_CUT = 3 };
 
 // SplitMix64's finaliser.

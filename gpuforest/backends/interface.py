@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.errors import Errors, Sums, SumsByBatch
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
 
@@ -109,6 +110,9 @@ class Trees(Protocol):
     Infinity in X raises ValueError.
     """
 
+    @property
+    def n_trees(self) -> int: ...
+
     def to_host(self) -> Forest: ...
 
     def predict(self, X: Matrix, query: Query) -> Any:
@@ -116,6 +120,57 @@ class Trees(Protocol):
 
     def apply(self, X: Matrix) -> Any:
         """(rows, trees) int32 leaves, numbered within each tree."""
+
+    def permute(
+        self, X: Matrix, bags: Bags, errors: Errors, groups: NDArray[np.int32]
+    ) -> SumsByBatch:
+        """How much the out-of-bag rows' errors rise when each group of features is permuted.
+
+        `groups` gives each feature the first feature of its group, or -1 to leave it alone. Yields
+        (trees, bands, features + 1, channels) on the host for consecutive runs of trees: by the
+        group and by the row's channel. The entry past the features holds the rows' weight.
+        """
+
+    def curve(self, X: Matrix, query: Query, errors: Errors) -> Sums:
+        """(trees, bands + 1) on the host: how each tree changes the sum of out-of-bag errors.
+
+        The entry past the bands counts the rows that no earlier tree answered for.
+        """
+
+
+class LeafIndex(Protocol):
+    """The rows of a table that each leaf holds: its members. docs/quantiles.md defines the results.
+
+    A query is a row of `leaves`, (queries, trees) int32 on the host or as `walk` gives them. `own`,
+    (queries,) int32, names the member that each query is. Answers are NumPy arrays.
+    """
+
+    def walk(self, X: Matrix) -> Any:
+        """The leaves of new rows, left where the index reads them."""
+
+    def in_bag(self, bags: Bags, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """(rows, trees) whether the tree drew the training row."""
+
+    def quantiles(self, leaves: Any, own: Any, levels: NDArray[np.float64]) -> NDArray[np.int32]:
+        """(queries, levels) the first member other than `own` at which the shares reach the level.
+
+        A tree whose leaf is -1 does not answer. The result is -1 if none does.
+        """
+
+    def shares(self, leaves: Any, own: Any, bounds: NDArray[np.int32]) -> NDArray[np.float64]:
+        """(queries, probes) the share of the members that are at most `bounds`, of that shape.
+
+        Like `quantiles`, it leaves out `own` and leaves of -1. NaN if no tree answers.
+        """
+
+    def nearest(self, leaves: Any, own: Any, k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """(queries, k) the members other than `own` that share most leaves, and how many.
+
+        The earlier member wins a tie. Both are 0 after the last member that shares any.
+        """
+
+    def squares(self, leaves: Any, own: Any, groups: NDArray[np.int32]) -> NDArray[np.int64]:
+        """(queries,) the squared counts of shared leaves, added over the group of `own`."""
 
 
 class Backend(Protocol):
@@ -142,3 +197,9 @@ class Backend(Protocol):
         """Grow the trees with these consecutive indices."""
 
     def load(self, forest: Forest) -> Trees: ...
+
+    def index(self, trees: Trees, leaves: Any, ranks: Any = None, weight: Any = None) -> LeafIndex:
+        """Index the rows for which this back end's `trees.apply` gave `leaves`.
+
+        Row `i` is member `ranks[i]`, an int32, or member `i`. Member `j` weighs `weight[j]`, or 1.
+        """

@@ -14,7 +14,9 @@ from sklearn.utils._param_validation import StrOptions
 from gpuforest.backends.interface import Backend, Query, Targets
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.documentation import documented
+from gpuforest.estimators.out_of_bag import OutOfBag
 from gpuforest.estimators.portable import Portable
+from gpuforest.estimators.proximity import Proximity
 from gpuforest.estimators.state import FittedState
 from gpuforest.estimators.training import TrainingData
 from gpuforest.inputs.containers import to_numpy
@@ -24,7 +26,7 @@ from gpuforest.inputs.weights import balance
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ForestClassifier(ClassifierMixin, Portable, BaseForest):
+class ForestClassifier(ClassifierMixin, Proximity, OutOfBag, Portable, BaseForest):
     """What the two classifiers share."""
 
     criterion: str = "gini"
@@ -86,7 +88,11 @@ class ForestClassifier(ClassifierMixin, Portable, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict` on X. Any argument may be on a GPU."""
-        y, predicted = to_numpy(y), on_host(self.predict(X))
+        return self._score(y, on_host(self.predict(X)), sample_weight)
+
+    @staticmethod
+    def _score(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        y = to_numpy(y)
         # scikit-learn's metrics refuse numbers that are held as objects.
         y = y.tolist() if y.dtype == object else y
         return accuracy_score(y, predicted, sample_weight=on_host(sample_weight))

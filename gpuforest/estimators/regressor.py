@@ -12,13 +12,15 @@ from sklearn.utils._param_validation import Hidden, StrOptions
 
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.documentation import documented
+from gpuforest.estimators.out_of_bag import OutOfBag
 from gpuforest.estimators.portable import Portable
+from gpuforest.estimators.proximity import Proximity
 from gpuforest.estimators.state import FittedState
 from gpuforest.inputs.gpu import on_host
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ForestRegressor(RegressorMixin, Portable, BaseForest):
+class ForestRegressor(RegressorMixin, Proximity, OutOfBag, Portable, BaseForest):
     """What the regressors share."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -45,7 +47,10 @@ class ForestRegressor(RegressorMixin, Portable, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R², of `predict` on X. Any argument may be on a GPU."""
-        predicted = on_host(self.predict(X))
+        return self._score(y, on_host(self.predict(X)), sample_weight)
+
+    @staticmethod
+    def _score(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
         return r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight))
 
     def _score_out_of_bag(self, state: FittedState, y: np.ndarray, values: np.ndarray) -> float:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Keys = NDArray[np.uint64]
 
 # Which hash of a tree's key, or of a node's key, serves which purpose.
-BAG, ROOT = 0, 1
+BAG, ROOT, SHUFFLE, SHIFT = 0, 1, 2, 3
 LEFT, RIGHT, FEATURE_ORDER, RANDOM_CUT = 0, 1, 2, 3
 
 

@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuforest.backends.cpu.bagging import drawn_rows
+from gpuforest.backends.cpu.curves import Curve
 from gpuforest.backends.cpu.packing import PackedTrees, block_keys, slot_bits
+from gpuforest.backends.cpu.permuting import permute
 from gpuforest.backends.cpu.reading import Block, Indices, cells_per_row
 from gpuforest.backends.cpu.walking import walk
 from gpuforest.backends.cpu.workers import Workers
+from gpuforest.backends.errors import Errors, Sums, SumsByBatch
 from gpuforest.backends.interface import Bags, Query
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
@@ -52,6 +55,10 @@ class CpuTrees:
         self._forest = forest
         self._threads = threads
 
+    @property
+    def n_trees(self) -> int:
+        return self._forest.n_trees
+
     def to_host(self) -> Forest:
         return self._forest
 
@@ -80,6 +87,16 @@ class CpuTrees:
 
         self.visit(X, store, Query())
         return result
+
+    def permute(
+        self, X: Matrix, bags: Bags, errors: Errors, groups: NDArray[np.int32]
+    ) -> SumsByBatch:
+        return permute(self._forest, X, bags, errors, groups, self._threads)
+
+    def curve(self, X: Matrix, query: Query, errors: Errors) -> Sums:
+        curve = Curve(self._forest, errors, hard_votes=query.votes is not None)
+        self.visit(X, curve.add, query)
+        return curve.changes
 
     def visit(self, X: Matrix, visitor: Visitor, query: Query) -> None:
         """Walk every row down every tree that answers for it, and show the visitor the leaves."""

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cuda.bagging import mark_bags
+from gpuforest.backends.cuda.curves import curve
 from gpuforest.backends.cuda.device import Device
 from gpuforest.backends.cuda.kernels import MAX_GRID_Y, Kernels, Struct, blocks_for
+from gpuforest.backends.cuda.permuting import permute
 from gpuforest.backends.cuda.pieces import (
     as_slice,
     check_finite,
@@ -21,7 +23,8 @@ from gpuforest.backends.cuda.pieces import (
     upload_table,
 )
 from gpuforest.backends.cuda.sources import C_NAMES, Variant
-from gpuforest.backends.interface import Query
+from gpuforest.backends.errors import Errors, Sums, SumsByBatch
+from gpuforest.backends.interface import Bags, Query
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
 
@@ -51,9 +54,11 @@ class CudaTrees:
         with self.device.active(), self.device.stage("upload"):
             arrays = self._source.arrays()
             uploaded = {name: self.device.upload(arrays[name]) for name in USED_TO_PREDICT}
-            # Other threads, on other streams, may use the forest next.
-            self.device.synchronize()
             return replace(self._source, **uploaded)
+
+    @property
+    def n_trees(self) -> int:
+        return self._source.n_trees
 
     def to_host(self) -> Forest:
         with self.device.active():
@@ -84,6 +89,12 @@ class CudaTrees:
             return leaves
 
         return self.stream(X, walk)
+
+    def permute(self, X: Matrix, bags: Bags, errors: Errors, groups: np.ndarray) -> SumsByBatch:
+        return permute(self, X, bags, errors, groups)
+
+    def curve(self, X: Matrix, query: Query, errors: Errors) -> Sums:
+        return curve(self, X, query, errors)
 
     def stream(self, X: Matrix, work: Callable[[range], Any], result_bytes: int = 0) -> Any:
         """The results of `work` on pieces of X's rows, joined where X is."""
@@ -118,7 +129,7 @@ class CudaTrees:
                     count=forest.n_trees,
                     channels=forest.n_channels,
                 )
-                self.device.synchronize()
+                self.device.synchronize()  # Other threads may use it next, on other streams.
             return self._derived[X.dtype, votes]
 
     def _steps(self, X: Matrix) -> Any:
