@@ -28,8 +28,8 @@ extern "C" __global__ void __launch_bounds__(256) count_draws(Bags bags, int* co
 }
 
 // Set a bit for each of the rows from first_row on that is in the bag.
-extern "C" __global__ void __launch_bounds__(256) mark_bags(
-    Bags bags, int first_row, int rows, u32* in_bag) {
+extern "C" __global__ void __launch_bounds__(256)
+    mark_bags(Bags bags, int first_row, int rows, u32* in_bag) {
     each_draw(bags, [&](i64 tree, int drawn) {
         const int row = drawn - first_row;
         if (row >= 0 && row < rows)
@@ -39,8 +39,8 @@ extern "C" __global__ void __launch_bounds__(256) mark_bags(
 
 // A thread adds up a run of equal labels before it touches the counter that all threads share, and
 // so most of a dominant class costs no atomic.
-extern "C" __global__ void __launch_bounds__(256) count_classes(
-    Bags bags, const int* labels, int outputs, int channels, int* counts) {
+extern "C" __global__ void __launch_bounds__(256)
+    count_classes(Bags bags, const int* labels, int outputs, int channels, int* counts) {
     for (int output = 0; output < outputs; ++output) {
         i64 current = 0;
         int run = 0;

@@ -27,8 +27,9 @@ extern "C" __global__ void __launch_bounds__(256) transpose_keys(Table table, u6
 //
 // Grid:    one block per column.
 // Scratch: run_starts, rows + 1 per column.
-extern "C" __global__ void __launch_bounds__(1024) find_codes(
-    const u64* sorted, int rows, int max_bins, int* run_starts, int* code_starts, int* code_counts) {
+extern "C" __global__ void __launch_bounds__(1024)
+    find_codes(const u64* sorted, int rows, int max_bins, int* run_starts, int* code_starts,
+               int* code_counts) {
     const u64* keys = sorted + i64(blockIdx.x) * rows;
     int* runs = run_starts + i64(blockIdx.x) * (rows + 1);
     int* starts = code_starts + i64(blockIdx.x) * (min(rows, max_bins) + 1);
@@ -49,7 +50,9 @@ extern "C" __global__ void __launch_bounds__(1024) find_codes(
     };
     const int codes = Block::scan(
         distinct,
-        [&](int run) { return run <= tail || run >= distinct - tail || group(run) != group(run - 1); },
+        [&](int run) {
+            return run <= tail || run >= distinct - tail || group(run) != group(run - 1);
+        },
         [&](int run, int code) { starts[code] = runs[run]; });
     if (threadIdx.x == 0) {
         starts[codes] = runs[distinct];
@@ -60,9 +63,9 @@ extern "C" __global__ void __launch_bounds__(1024) find_codes(
 // Read each code's smallest and largest value.
 //
 // Grid: x over codes, y over columns.
-extern "C" __global__ void __launch_bounds__(256) read_bounds(
-    const u64* sorted, int rows, int max_bins, const int* code_starts, const i64* bin_start,
-    double* lower, double* upper) {
+extern "C" __global__ void __launch_bounds__(256)
+    read_bounds(const u64* sorted, int rows, int max_bins, const int* code_starts,
+                const i64* bin_start, double* lower, double* upper) {
     const u64* keys = sorted + i64(blockIdx.y) * rows;
     const int* starts = code_starts + i64(blockIdx.y) * (min(rows, max_bins) + 1);
     const i64 code = thread_in_grid();
@@ -73,8 +76,8 @@ extern "C" __global__ void __launch_bounds__(256) read_bounds(
 }
 
 // Grid: one thread per cell.
-extern "C" __global__ void __launch_bounds__(256) encode(
-    Table table, const i64* bin_start, const double* upper, Code* codes, int pitch) {
+extern "C" __global__ void __launch_bounds__(256)
+    encode(Table table, const i64* bin_start, const double* upper, Code* codes, int pitch) {
     const i64 row = thread_in_grid() / table.columns;
     const int column = thread_in_grid() % table.columns;
     if (row >= table.rows) return;

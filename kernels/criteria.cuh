@@ -91,7 +91,8 @@ struct Entropy : Counting {
 struct ScaledGini : Scaled {
     double sum = 0;
 
-    DEVICE void add(const Fit&, double left, double right, double left_weight, double right_weight) {
+    DEVICE void add(const Fit&, double left, double right, double left_weight,
+                    double right_weight) {
         const double difference = left * right_weight - right * left_weight;
         sum += difference * difference;
     }
@@ -130,7 +131,8 @@ struct Poisson : Scaled {
         return amount > 0 ? amount * exact_log2(amount / weight) : 0.0;
     }
 
-    DEVICE void add(const Fit&, double left, double right, double left_weight, double right_weight) {
+    DEVICE void add(const Fit&, double left, double right, double left_weight,
+                    double right_weight) {
         sum += side(left, left_weight) + side(right, right_weight);
     }
     DEVICE double score(const Fit&, double, double) const { return sum; }
@@ -141,6 +143,9 @@ struct Poisson : Scaled {
 
 using Criterion = CRITERION;
 using Sum = Criterion::Sum;
+
+// Known at compile time for the counting criteria, whose loops over outputs then vanish.
+DEVICE int outputs_of(const Fit& fit) { return Criterion::scaled ? fit.outputs : 1; }
 
 // All that is known of one cut. Feed it the rows, then the weight (if scaled), then the channels.
 struct Tally {

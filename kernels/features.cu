@@ -1,7 +1,6 @@
 // Open each node: drop it if pure, scale its rows, and draw features until enough of them vary.
 //
-// Grid: one block per node. Every warp holds the same drawn features, one per lane, and looks at
-//       its own rows, so that one load serves a row's candidates.
+// Grid: one block per node. Every warp holds the same drawn features, one per lane.
 // Twin: backends/cpu/features.py
 #include "features.cuh"
 #include "frontier.cuh"
@@ -9,35 +8,43 @@
 // Which of the `count` features drawn from `first` on vary, as far as it decides what is tried.
 DEVICE u32 find_varying(const Fit& fit, const Rows<Block>& rows, int feature, int first, int count,
                         int found) {
-    constexpr int ROWS_PER_WARP = 8;
+    constexpr int ROWS_PER_LANE = 8;
     const bool drawn = lane() < count;
-    const auto code_at = [&](int i) { return code_of(fit, rows.entries[i].row, feature); };
 
     // Two rows settle nearly every continuous feature. Only a constant one needs all of them.
-    const int reference = drawn ? code_at(0) : 0;
-    u32 varying = Warp::ballot(drawn && code_at(rows.count - 1) != reference);
-    for (int start = 0; start < rows.count; start += ROWS_PER_WARP * Block::warps()) {
-        const bool in_doubt = drawn && !(varying >> lane() & 1) &&
-                              tries(fit, first + lane(), found + __popc(varying & low_bits(lane())));
-        if (!Warp::any(in_doubt)) break;
+    const int reference = drawn ? code_of(fit, rows.entries[0].row, feature) : 0;
+    u32 varying =
+        Warp::ballot(drawn && code_of(fit, rows.entries[rows.count - 1].row, feature) != reference);
+    for (int start = 0; start < rows.count;) {
+        const u32 in_doubt =
+            Warp::ballot(drawn && !(varying >> lane() & 1) &&
+                         tries(fit, first + lane(), found + __popc(varying & low_bits(lane()))));
+        if (!in_doubt) break;
+
+        // Lanes form groups as wide as the features in doubt, and each group reads its own rows.
+        const int width = __popc(in_doubt);
+        const int groups = 32 / width;
+        const int owner = __fns(in_doubt, 0, lane() % width + 1);
+        const int my_feature = Warp::from(owner, feature);
+        const int my_reference = Warp::from(owner, reference);
         int difference = 0;
-        if (in_doubt) {
 #pragma unroll
-            for (int k = 0; k < ROWS_PER_WARP; ++k) {
-                const int i = min(start + ROWS_PER_WARP * Block::warp() + k, rows.count - 1);
-                difference |= code_at(i) ^ reference;
-            }
+        for (int k = 0; k < ROWS_PER_LANE; ++k) {
+            const int i = start + (Block::warp() * ROWS_PER_LANE + k) * groups + lane() / width;
+            const int row = rows.entries[min(i, rows.count - 1)].row;
+            difference |= code_of(fit, row, my_feature) ^ my_reference;
         }
-        varying |= Block::reduce(u32(difference != 0) << lane(), Either());
+        varying |= Block::reduce(u32(difference != 0) << owner, Either());
+        start += Block::warps() * ROWS_PER_LANE * groups;
     }
     return varying;
 }
 
-extern "C" __global__ void __launch_bounds__(1024) draw_candidates(Fit fit, Level level) {
+extern "C" __global__ void __launch_bounds__(1024, 1) draw_candidates(Fit fit, Level level) {
     const Node node = level.nodes[blockIdx.x];
     Candidate* candidates = level.candidates + i64(blockIdx.x) * fit.max_features;
-    const Rows<Block> rows = {fit, entries_in(fit, level.buffer) + node.begin, node.end - node.begin,
-                              tree_at(fit, node.begin)};
+    const Rows<Block> rows = {fit, entries_in(fit, level.buffer) + node.begin,
+                              node.end - node.begin, tree_at(fit, node.begin)};
     const auto fresh = [](int feature) {
         return Candidate{feature, MISSING, 0, false, -infinity(), 0, false};
     };

@@ -103,7 +103,9 @@ DEVICE void record_split(const Fit& fit, const Node& node, int middle, int featu
                          bool missing_left, int low_code, int high_code, int buffer) {
     const int tree = tree_at(fit, node.begin);
     const i64 index = i64(tree) * fit.splits_per_tree + atomicAdd(fit.split_counts + tree, 1);
-    fit.splits[index] = {node.key, node.begin, middle, node.end, node.left_turns,
-                         u32(feature << 2 | buffer << 1 | missing_left), u16(low_code), u16(high_code)};
+    fit.splits[index] = {node.key,        node.begin,
+                         middle,          node.end,
+                         node.left_turns, u32(feature << 2 | buffer << 1 | missing_left),
+                         u16(low_code),   u16(high_code)};
     atomicOr(fit.middles + middle / 32, 1u << middle % 32);
 }

@@ -17,8 +17,8 @@ struct Frontier {
 DEVICE void enqueue(const Fit& fit, const Frontier& frontier, const Node& node) {
     if (!may_split(fit, node)) return;
     const int rows = node.end - node.begin;
-    const int queue =
-        (rows > frontier.subtree_rows) + (rows > frontier.small_rows) + (rows > frontier.medium_rows);
+    const int queue = (rows > frontier.subtree_rows) + (rows > frontier.small_rows) +
+                      (rows > frontier.medium_rows);
     frontier.nodes[i64(queue) * frontier.capacity + atomicAdd(frontier.counts + queue, 1)] = node;
 }
 

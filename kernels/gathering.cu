@@ -12,7 +12,8 @@ extern "C" __global__ void __launch_bounds__(256) gather_codes(Fit fit, Level le
     const int groups = (fit.max_features + GROUP - 1) / GROUP;
     const int first_slot = blockIdx.x % groups * GROUP;
     const Node node = level.nodes[blockIdx.x / groups];
-    Candidate* candidates = level.candidates + i64(blockIdx.x / groups) * fit.max_features + first_slot;
+    Candidate* candidates =
+        level.candidates + i64(blockIdx.x / groups) * fit.max_features + first_slot;
     const i64 first = i64(node.begin) + blockIdx.y * blockDim.x;
     if (first >= node.end || candidates[0].feature < 0) return;
 
@@ -34,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(256) gather_codes(Fit fit, Level le
         // All loads go out before the first store, so that they wait together.
         int codes[GROUP];
 #pragma unroll
-        for (int k = 0; k < GROUP; ++k) codes[k] = features[k] < 0 ? 0 : code_of(fit, row, features[k]);
+        for (int k = 0; k < GROUP; ++k)
+            codes[k] = features[k] < 0 ? 0 : code_of(fit, row, features[k]);
 #pragma unroll
         for (int k = 0; k < GROUP; ++k) {
             if (features[k] < 0) continue;

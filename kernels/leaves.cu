@@ -2,6 +2,7 @@
 //
 // Grid: a warp takes `per_warp` leaves, fewer the larger they are on average. A lane does a small
 //       leaf alone; then the whole warp does the others in turn.
+//       The kernels of the other task are left empty, which spares compiling them.
 // Twin: backends/cpu/leaves.py
 #include "sums.cuh"
 
@@ -42,7 +43,9 @@ DEVICE double weigh(const Rows<Team>& rows, const Leaves& leaves, i64 leaf, int 
 }
 
 // Weigh the pure leaves and give them their class. The mixed ones get -1.
-extern "C" __global__ void __launch_bounds__(128) classify_leaves(Fit fit, Leaves leaves, int* classes) {
+extern "C" __global__ void __launch_bounds__(128, 4)
+    classify_leaves(Fit fit, Leaves leaves, int* classes) {
+    if (Criterion::regression) return;
     each_leaf(leaves, [&](auto team, i64 leaf) {
         const auto rows = rows_of<decltype(team)>(fit, leaves, leaf);
         const bool pure = fit.outputs == 1 && rows.has_one_class();
@@ -54,8 +57,8 @@ extern "C" __global__ void __launch_bounds__(128) classify_leaves(Fit fit, Leave
 // Number each tree's mixed leaves from left to right.
 //
 // Grid: one block per tree.
-extern "C" __global__ void __launch_bounds__(1024) number_mixed_leaves(
-    const i64* split_start, int* classes, int* mixed_counts) {
+extern "C" __global__ void __launch_bounds__(1024)
+    number_mixed_leaves(const i64* split_start, int* classes, int* mixed_counts) {
     const int tree = blockIdx.x;
     int* of_tree = classes + split_start[tree] + tree;
     const int count = Block::scan(
@@ -65,8 +68,9 @@ extern "C" __global__ void __launch_bounds__(1024) number_mixed_leaves(
 }
 
 // Weigh the mixed leaves and fill in their class shares, which start at zero.
-extern "C" __global__ void __launch_bounds__(128) share_classes(
-    Fit fit, Leaves leaves, const i64* mixed_start, int* classes, double* values) {
+extern "C" __global__ void __launch_bounds__(128, 4)
+    share_classes(Fit fit, Leaves leaves, const i64* mixed_start, int* classes, double* values) {
+    if (Criterion::regression) return;
     each_leaf(leaves, [&](auto team, i64 leaf) {
         if (classes[leaf] >= 0) return;
         const auto rows = rows_of<decltype(team)>(fit, leaves, leaf);
@@ -76,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(128) share_classes(
         const double weight = weigh(rows, leaves, leaf, scale);
         // These are whole numbers that float64 adds exactly, in any order.
         rows.each([&](int, Entry entry) {
-            for (int output = 0; output < fit.outputs; ++output)
+            for (int output = 0; output < outputs_of(fit); ++output)
                 atomicAdd(shares + label_of(fit, entry, output), double(rows.amount(entry, scale)));
         });
         team.sync();
@@ -86,8 +90,9 @@ extern "C" __global__ void __launch_bounds__(128) share_classes(
     });
 }
 
-extern "C" __global__ void __launch_bounds__(128) average_leaves(
-    Fit fit, Leaves leaves, double* values, double* impurities) {
+extern "C" __global__ void __launch_bounds__(128, 4)
+    average_leaves(Fit fit, Leaves leaves, double* values, double* impurities) {
+    if (!Criterion::regression) return;
     each_leaf(leaves, [&](auto team, i64 leaf) {
         const auto rows = rows_of<decltype(team)>(fit, leaves, leaf);
         const int scale = rows.weight_scale();

@@ -19,9 +19,10 @@ extern "C" __global__ void __launch_bounds__(1024) count_middles(Fit fit, int* m
 }
 
 // Grid: x over a tree's splits, y over trees.
-extern "C" __global__ void __launch_bounds__(256) number_splits(
-    Fit fit, const int* middles_before, const int* bag_rows, const i64* split_start, int* features,
-    double* thresholds, bool* missing_left, int* children, u32* leaf_first, int* leaf_rows) {
+extern "C" __global__ void __launch_bounds__(256)
+    number_splits(Fit fit, const int* middles_before, const int* bag_rows, const i64* split_start,
+                  int* features, double* thresholds, bool* missing_left, int* children,
+                  u32* leaf_first, int* leaf_rows) {
     const int tree = blockIdx.y;
     const auto leaf_at = [&](int position) {
         const int word = position / 32;

@@ -7,7 +7,8 @@
 #include "buckets.cuh"
 #include "frontier.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024) partition_rows(Fit fit, Level level, Frontier next) {
+extern "C" __global__ void __launch_bounds__(1024)
+    partition_rows(Fit fit, Level level, Frontier next) {
     constexpr int AT_ONCE = 4;
     __shared__ int left_end;
     __shared__ int right_begin;
@@ -66,7 +67,8 @@ extern "C" __global__ void __launch_bounds__(1024) partition_rows(Fit fit, Level
             const int lefts_before = __popc(lefts[k] & low_bits(lane()));
             const bool left = lefts[k] >> lane() & 1;
             if (start + 32 * k + lane() < node.end)
-                destination[left ? left_at + lefts_before : right_at + lane() - lefts_before] = entry[k];
+                destination[left ? left_at + lefts_before : right_at + lane() - lefts_before] =
+                    entry[k];
             left_at += __popc(lefts[k]);
             right_at += 32 - __popc(lefts[k]);
         }

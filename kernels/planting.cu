@@ -4,8 +4,8 @@
 // Write an entry for each row that a tree drew. Tiles land in any order, which changes no sum.
 //
 // Grid: x over tiles of rows, y over trees.
-extern "C" __global__ void __launch_bounds__(256) collect_bags(
-    Fit fit, const int* draw_counts, int rows, int* bag_rows) {
+extern "C" __global__ void __launch_bounds__(256)
+    collect_bags(Fit fit, const int* draw_counts, int rows, int* bag_rows) {
     __shared__ int tile_start;
     const int tree = blockIdx.y;
     const i64 row = thread_in_grid();
@@ -20,8 +20,8 @@ extern "C" __global__ void __launch_bounds__(256) collect_bags(
 }
 
 // Grid: one block per tree.
-extern "C" __global__ void __launch_bounds__(256) plant_roots(
-    Fit fit, u64 seed, int first_tree, const int* bag_rows, Frontier frontier) {
+extern "C" __global__ void __launch_bounds__(256)
+    plant_roots(Fit fit, u64 seed, int first_tree, const int* bag_rows, Frontier frontier) {
     const int tree = blockIdx.x;
     const int begin = tree * fit.tree_stride;
     if (fit.min_weight_fraction_leaf > 0 || fit.min_impurity_decrease > 0) {
@@ -35,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(256) plant_roots(
 }
 
 // Grid: one thread per count.
-extern "C" __global__ void __launch_bounds__(256) tabulate_entropy(i64* table, int size, int shift) {
+extern "C" __global__ void __launch_bounds__(256)
+    tabulate_entropy(i64* table, int size, int shift) {
     const i64 count = thread_in_grid();
     if (count < size) table[count] = __double2ll_rn(ldexp(x_log2_x(double(count)), shift));
 }

@@ -4,21 +4,22 @@
 #include "walking.cuh"
 
 // Grid: one thread per split.
-extern "C" __global__ void __launch_bounds__(256) pack_steps(
-    i64 count, const int* features, const double* thresholds, const bool* missing_left,
-    const int* children, Step* steps) {
+extern "C" __global__ void __launch_bounds__(256)
+    pack_steps(i64 count, const int* features, const double* thresholds, const bool* missing_left,
+               const int* children, Step* steps) {
     const i64 split = thread_in_grid();
     if (split >= count) return;
-    steps[split] = {Format<Value>::key_at_most(thresholds[split]),
-                    u32(features[split] << 2 | (children[2 * split] < 0) << 1 | missing_left[split]),
-                    children[2 * split + 1]};
+    steps[split] = {
+        Format<Value>::key_at_most(thresholds[split]),
+        u32(features[split] << 2 | (children[2 * split] < 0) << 1 | missing_left[split]),
+        children[2 * split + 1]};
 }
 
 // Turn rows of class shares into votes: 1 for the first highest share of each output, else 0.
 //
 // Grid: one thread per row.
-extern "C" __global__ void __launch_bounds__(256) cast_votes(
-    const double* shares, i64 rows, const int* class_start, int outputs, double* votes) {
+extern "C" __global__ void __launch_bounds__(256)
+    cast_votes(const double* shares, i64 rows, const int* class_start, int outputs, double* votes) {
     if (thread_in_grid() >= rows) return;
     const i64 row = thread_in_grid() * class_start[outputs];
     for (int output = 0; output < outputs; ++output) {
@@ -89,8 +90,8 @@ extern "C" __global__ void __launch_bounds__(256) find_leaves(Trees trees, Walk 
 }
 
 // Grid: one thread per (row, channel). The leaves lie tree by tree.
-extern "C" __global__ void __launch_bounds__(256) average_trees(
-    Trees trees, const int* leaves, int rows, double* means) {
+extern "C" __global__ void __launch_bounds__(256)
+    average_trees(Trees trees, const int* leaves, int rows, double* means) {
     const i64 row = thread_in_grid() / trees.channels;
     const int channel = thread_in_grid() % trees.channels;
     if (row >= rows) return;

@@ -48,10 +48,11 @@ struct Histogram {
         if (Criterion::regression) {
 #pragma unroll 1
             for (int output = max(first, 0); output < end; ++output)
-                add_to(plane(output) + cell, Sum(fit.amounts[i64(1 + output) * fit.positions + position]));
+                add_to(plane(output) + cell,
+                       Sum(fit.amounts[i64(1 + output) * fit.positions + position]));
         } else {
 #pragma unroll 1
-            for (int output = 0; output < (Criterion::scaled ? fit.outputs : 1); ++output) {
+            for (int output = 0; output < outputs_of(fit); ++output) {
                 const int label = label_of(fit, entry, output);
                 if (holds(label)) add_to(plane(label) + cell, weight);
             }
@@ -73,9 +74,9 @@ struct Histogram {
     }
 };
 
-template <class CellOf>
-DEVICE void count_rows(const Fit& fit, const Histogram& histogram, const Node& node,
-                       const Entry* entries, const Code* codes, CellOf cell_of) {
+template <class CellOf> DEVICE void count_rows(const Fit& fit, const Histogram& histogram,
+                                               const Node& node, const Entry* entries,
+                                               const Code* codes, CellOf cell_of) {
     constexpr int AT_ONCE = Criterion::scaled ? 2 : 4;
     for (int start = node.begin + threadIdx.x; start < node.end; start += AT_ONCE * blockDim.x) {
         Entry entry[AT_ONCE];
@@ -91,7 +92,8 @@ DEVICE void count_rows(const Fit& fit, const Histogram& histogram, const Node& n
 #pragma unroll
         for (int k = 0; k < AT_ONCE; ++k) {
             const int position = start + k * Block::size();
-            if (position < node.end) histogram.add_row(fit, position, entry[k], weight[k], cell_of(code[k]));
+            if (position < node.end)
+                histogram.add_row(fit, position, entry[k], weight[k], cell_of(code[k]));
         }
     }
 }
@@ -139,7 +141,8 @@ template <int CUTS> DEVICE void find_cut(const Fit& fit, const Level& level, int
                 for (int k = 0; k < CUTS; ++k) {
                     const Sum left = plane[threadIdx.x + k * SCORERS];
                     if (number >= 0) tallies[k].add_channel(fit, left, total - left);
-                    else if (number == Histogram::ROWS) tallies[k].add_rows(fit, left, total - left);
+                    else if (number == Histogram::ROWS)
+                        tallies[k].add_rows(fit, left, total - left);
                     else tallies[k].add_weight(left, total - left);
                 }
             }
@@ -150,16 +153,18 @@ template <int CUTS> DEVICE void find_cut(const Fit& fit, const Level& level, int
             const Tally& tally = tallies[k];
             const int cell = threadIdx.x + k * SCORERS;
             const int bucket = (cell >> spread) - missing_left;
-            if ((cell & within_bucket) == within_bucket && bucket >= 0 && tally.is_legal(fit, tree, scale))
-                best.improve(tally.score(fit),
-                             4 * bucket + 2 * missing_left + (tally.left_weight > tally.right_weight));
+            if ((cell & within_bucket) == within_bucket && bucket >= 0 &&
+                tally.is_legal(fit, tree, scale))
+                best.improve(tally.score(fit), 4 * bucket + 2 * missing_left +
+                                                   (tally.left_weight > tally.right_weight));
         }
         whole = tallies[CUTS - 1];
     }
 
     // The last scorer holds the last cell, which has every row on its left.
     best = best.best_of<Block>();
-    if (threadIdx.x == SCORERS - 1 && best.exists() && whole.gains_enough(fit, tree, scale, best.score)) {
+    if (threadIdx.x == SCORERS - 1 && best.exists() &&
+        whole.gains_enough(fit, tree, scale, best.score)) {
         candidate.score = best.score;
         candidate.last_left_code = buckets.last_code(best.place / 4);
         candidate.missing_left = best.place >> has_missing & 1;
@@ -171,6 +176,7 @@ extern "C" __global__ void __launch_bounds__(32) find_cuts_by_warp(Fit fit, Leve
 }
 
 // For blocks of 256 threads or more.
-extern "C" __global__ void __launch_bounds__(1024) find_cuts_by_block(Fit fit, Level level, int tile) {
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    find_cuts_by_block(Fit fit, Level level, int tile) {
     find_cut<1>(fit, level, tile);
 }

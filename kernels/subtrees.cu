@@ -10,8 +10,11 @@
 #include "sums.cuh"
 
 constexpr int WARPS_PER_BLOCK = 2;
+// As many as leave each thread the registers that it needs not to spill.
+constexpr int RESIDENT_BLOCKS = Criterion::scaled ? 8 : 10;
 
-// The best cut that one lane has seen. Its offer's place is that of the feature in the node's order.
+// The best cut that one lane has seen. Its offer's place is that of the feature in the node's
+// order.
 struct LaneCut {
     Offer offer;
     int rank = 0;  // among the feature's cuts
@@ -49,7 +52,7 @@ DEVICE void tally_cut(const Fit& fit, int count, int position, Entry entry, u32 
         tally.add_weight(left, right);
         whole.add_weight(left + right, 0);
     }
-    for (int output = 0; output < fit.outputs; ++output) {
+    for (int output = 0; output < outputs_of(fit); ++output) {
         if (Criterion::regression) {
             add_channel(Sum(fit.amounts[i64(1 + output) * fit.positions + position]), all_rows);
             continue;
@@ -93,7 +96,8 @@ DEVICE LaneCut try_features(const Fit& fit, const Node& node, const Rows<Warp>& 
             }
             const bool varies = busy && lo != MISSING && (lo < hi || has_missing);
             const u32 varying = Warp::ballot(varies && member == 0);
-            const bool taken = varies && tries(fit, place, found + __popc(varying & low_bits(leader)));
+            const bool taken =
+                varies && tries(fit, place, found + __popc(varying & low_bits(leader)));
             found += __popc(varying);
             if (!varying) continue;
 
@@ -111,11 +115,13 @@ DEVICE LaneCut try_features(const Fit& fit, const Node& node, const Rows<Warp>& 
                     !tally.is_legal(fit, rows.tree, scale))
                     continue;
                 const double score = tally.score(fit);
-                if (whole.gains_enough(fit, rows.tree, scale, score) && best.offer.improve(score, place)) {
+                if (whole.gains_enough(fit, rows.tree, scale, score) &&
+                    best.offer.improve(score, place)) {
                     best.rank = 2 * (mine - missing_left) + missing_left;
                     best.feature = feature;
                     best.left = left;
-                    best.missing_left = has_missing ? missing_left : tally.left_weight > tally.right_weight;
+                    best.missing_left =
+                        has_missing ? missing_left : tally.left_weight > tally.right_weight;
                 }
             }
         }
@@ -145,19 +151,21 @@ DEVICE int split_node(const Fit& fit, const Node& node, Entry* entries, int tree
     const bool left = lefts >> member & 1;
     const int lefts_before = __popc(lefts & low_bits(member));
     Warp::sync();
-    if (lane() == member) entries[left ? lefts_before : __popc(lefts) + member - lefts_before] = entry;
+    if (lane() == member)
+        entries[left ? lefts_before : __popc(lefts) + member - lefts_before] = entry;
 
     Gap gap;
     gap.add(code_of(fit, entry.row, feature), left);
     const int low_code = gap.low_code<Warp>(fit);
     const int high_code = gap.high_code<Warp>(fit);
     const int middle = node.begin + __popc(lefts);
-    if (lane() == 0) record_split(fit, node, middle, feature, missing_left, low_code, high_code, buffer);
+    if (lane() == 0)
+        record_split(fit, node, middle, feature, missing_left, low_code, high_code, buffer);
     return middle;
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS_PER_BLOCK) grow_subtrees(
-    Fit fit, const Node* roots, int count, int buffer) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS_PER_BLOCK, RESIDENT_BLOCKS)
+    grow_subtrees(Fit fit, const Node* roots, int count, int buffer) {
     __shared__ Entry all_entries[WARPS_PER_BLOCK][32];
     __shared__ Node all_stacks[WARPS_PER_BLOCK][16];  // open nodes are disjoint, of 2 rows or more
     Entry* entries = all_entries[Block::warp()];

@@ -40,9 +40,10 @@ template <class Team> struct Rows {
 
     DEVICE double weight_of(Entry entry) const {
         double weight = fit.weights ? __ldg(fit.weights + entry.row) : 1.0;
-        if (fit.class_factors)
-            for (int output = 0; output < fit.outputs; ++output)
-                weight *= fit.class_factors[i64(tree) * fit.channels + label_of(fit, entry, output)];
+        if (Criterion::regression || !fit.class_factors) return weight;
+#pragma unroll 1
+        for (int output = 0; output < fit.outputs; ++output)
+            weight *= fit.class_factors[i64(tree) * fit.channels + label_of(fit, entry, output)];
         return weight;
     }
 
@@ -79,11 +80,12 @@ template <class Team> struct Rows {
 
     // A mixed node usually shows it in the first round.
     DEVICE bool has_one_class() const {
-        for (int output = 0; output < fit.outputs; ++output) {
+        for (int output = 0; output < outputs_of(fit); ++output) {
             const int label = label_of(fit, entries[0], output);
             for (int start = 0; start < count; start += Team::size()) {
                 const int i = start + Team::rank();
-                if (Team::any(i < count && label_of(fit, entries[i], output) != label)) return false;
+                if (Team::any(i < count && label_of(fit, entries[i], output) != label))
+                    return false;
             }
         }
         return true;

@@ -18,6 +18,10 @@ struct Either {
     DEVICE u32 operator()(u32 a, u32 b) const { return a | b; }
 };
 
+// A further term that changes nothing in a reduction that has `term` in it.
+template <class T, class Op> DEVICE T neutral(T term, Op) { return term; }
+template <class T> DEVICE T neutral(T, Add) { return 0; }
+
 struct Lone {
     static DEVICE int rank() { return 0; }
     static DEVICE int size() { return 1; }
@@ -75,11 +79,9 @@ struct Block {
         if (warps() == 1) return value;
         if (lane() == 0) partial[warp()] = value;
         sync();
-        value = partial[0];
-#pragma unroll 1
-        for (int other = 1; other < warps(); ++other) value = op(value, partial[other]);
+        value = lane() < warps() ? partial[lane()] : neutral(value, op);
         sync();
-        return value;
+        return Warp::reduce(value, op);
     }
 
     // The sum over the lower threads, and in `total` over all.
@@ -96,7 +98,8 @@ struct Block {
 
     // Call emit(i, the sum of the sizes before i) for each i < count whose size_of(i) is not zero.
     // Returns the sum of all sizes.
-    template <class SizeOf, class Emit> static DEVICE int scan(int count, SizeOf size_of, Emit emit) {
+    template <class SizeOf, class Emit>
+    static DEVICE int scan(int count, SizeOf size_of, Emit emit) {
         constexpr int ITEMS = 4;
         int done = 0;
         for (int start = 0; start < count; start += ITEMS * size()) {

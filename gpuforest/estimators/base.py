@@ -112,7 +112,12 @@ class BaseForest(MultiOutputMixin, ForestParameters):
         with self._progress(len(indices), "Growing", "tree") as progress:
             binned = binned or backend.bin(data.matrix.by_columns(), int(self.max_bins))
             targets = self._targets_of_trees(backend, state, data, indices)
-            trees = backend.grow(binned, targets, data.bags, rules, indices, progress)
+            try:
+                trees = backend.grow(binned, targets, data.bags, rules, indices, progress)
+            except (KeyboardInterrupt, MemoryError) as error:
+                # A console keeps the last traceback, and with it the arrays of every frame.
+                del binned
+                raise error.with_traceback(None) from None
         if self.max_leaf_nodes is None and not self.ccp_alpha:
             return trees
         forest, criterion = trees.to_host(), state.criterion

@@ -15,7 +15,7 @@ DLPACK_CUDA = 2
 
 # To offer more of NumPy, add names here. Each takes device arrays and returns a new one.
 MIRRORED_FUNCTIONS = ("concatenate", "log", "stack")
-MIRRORED_METHODS = ("argmax",)
+MIRRORED_METHODS = ("__add__", "argmax", "max", "min")
 
 
 class Capsule(NamedTuple):

@@ -4,17 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.emulator import arrays
 from tests.estimators.helpers import EXACT, assert_same_trees, classifier, noisy_data, regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
-
-
-@pytest.fixture(autouse=True)
-def cupy_methods_that_no_back_end_needs(monkeypatch):
-    for name in ("__add__", "min", "max"):
-        method = arrays._mirrored_method(getattr(np.ndarray, name))
-        monkeypatch.setattr(arrays.ndarray, name, method, raising=False)
 
 
 class Tensor:

@@ -25,6 +25,8 @@ SECTOR_BYTES = 32
 SORT_BYTES_PER_CELL = 56
 # Library sorts index with 32 bits in places.
 MAX_SORTED_CELLS = 1 << 30
+# CuPy sorts one dimension by radix, but two by comparison, which only short columns make up for.
+ROWS_WORTH_A_SORT = 1 << 17
 
 
 @dataclass
@@ -107,7 +109,13 @@ def _find_bins(device: Device, X: Matrix, columns: range, max_bins: int) -> Bins
         keys = device.empty((width, rows), "u8")
         grid = blocks_for(rows, 256), blocks_for(width, 8)
         kernels.launch("transpose_keys", grid, 256, table, keys)
-        device.sort(keys.reshape(-1) if X.dtype == np.float32 else keys)
+        if X.dtype == np.float32:
+            device.sort(keys.reshape(-1))
+        elif rows < ROWS_WORTH_A_SORT:
+            device.sort(keys)
+        else:
+            for column in range(width):
+                device.sort(keys[column])
 
     with device.stage("binning"):
         runs = device.empty((width, rows + 1), "i4")

@@ -63,8 +63,8 @@ class Device:
         with self._cupy.cuda.Device(self.index):
             try:
                 yield
-            except BaseException as error:
-                # A traceback that a console keeps would hold on to the arrays of every frame.
+            except (KeyboardInterrupt, MemoryError) as error:
+                # Hand the abandoned work's arrays, which its frames still hold, back to the card.
                 traceback.clear_frames(error.__traceback__)
                 self._cupy.get_default_memory_pool().free_all_blocks()
                 raise
@@ -134,7 +134,9 @@ class Device:
         uploaded = self.empty(array.shape, array.dtype)
         if array.size:
             # Unlike asarray, this pins no host buffer of the array's whole size.
-            uploaded.set(np.ascontiguousarray(array))
+            array = np.ascontiguousarray(array)
+            uploaded.set(array)
+            self.synchronize()  # The copy is asynchronous, and the host array may not outlive it.
         self.counts["bytes_up"] += array.nbytes
         return uploaded
 

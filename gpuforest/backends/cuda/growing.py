@@ -42,7 +42,7 @@ class Tuning:
 
     subtree_rows: int = 32
     """One warp finishes the subtree of a node this small. At most 32."""
-    small_rows: int = 256
+    small_rows: int = 1024
     """Up to here a node, or each of its candidates, gets one warp."""
     medium_rows: int = 16_384
     """Up to here it gets 256 threads; beyond, 1,024, and several blocks gather for it."""
@@ -151,7 +151,7 @@ class Grower:
             counts = count_draws(device, self.bags, trees)
             kernels.launch("collect_bags", grid, 256, fit, counts, self.bags.rows, bag_rows)
             del counts
-            frontier = self._frontier(len(trees))
+            frontier: Struct | None = self._frontier(len(trees))
             roots = fit, self.bags.seed, trees.start, bag_rows, frontier
             kernels.launch("plant_roots", len(trees), 256, *roots)
 

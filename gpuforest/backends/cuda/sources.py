@@ -86,7 +86,7 @@ class Declarations:
         plain = re.findall(r"struct (?:__align__\(\d+\) )?(\w+) \{([\w\s*;]*)\};", text)
         self._bodies = dict(plain)
         self._structs: dict[str, tuple[list[Field], np.dtype]] = {}
-        kernels = re.findall(r"__global__ void __launch_bounds__\(.*?\) (\w+)\(([^)]*)\)", text)
+        kernels = re.findall(r"__global__ void __launch_bounds__\(.*?\)\s+(\w+)\(([^)]*)\)", text)
         self.kernels = {name: self._fields(listed.split(",")) for name, listed in kernels}
 
     def struct(self, name: str) -> tuple[list[Field], np.dtype]:

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.cuda import CudaBackend
+from gpuforest.backends.cuda.binning import ROWS_WORTH_A_SORT
 from gpuforest.backends.cuda.device import open_device
 from gpuforest.backends.cuda.growing import STAGES, Tuning
 from gpuforest.backends.cuda.sources import Declarations, Variant, source_text
@@ -159,6 +160,13 @@ def test_long_data_at_the_default_tuning(cupy, emulated, seed):
 def test_older_cards_and_other_thread_orders(emulate, seed):
     emulate(arch=750, order_seed=seed + 1)
     check_parity(make_problem(4 * seed + 2 * (seed % 2), rows=300), NARROW)
+
+
+def test_tall_float64_columns_are_binned_alike(cupy):
+    X = Matrix(np.random.default_rng(0).normal(size=(ROWS_WORTH_A_SORT, 2)))
+    actual, expected = (one.bin(X, 65_280) for one in (CudaBackend(open_device()), CpuBackend(1)))
+    for name in "codes", "lower", "upper":
+        assert_array_equal(getattr(actual, name).get(), getattr(expected, name), strict=True)
 
 
 def test_codes_made_by_numpy_grow_the_same_forest(cupy):
