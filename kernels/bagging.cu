@@ -23,8 +23,12 @@ template <class Visit> DEVICE void each_draw(const Bags& bags, Visit visit) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256) count_draws(Bags bags, int* counts) {
-    each_draw(bags, [&](i64 tree, int row) { atomicAdd(counts + tree * bags.rows + row, 1); });
+// The counts have 16 bits, and are reached in pairs because integer atomics need 32.
+extern "C" __global__ void __launch_bounds__(256) count_draws(Bags bags, u32* pairs) {
+    each_draw(bags, [&](i64 tree, int row) {
+        const i64 count = tree * bags.rows + row;
+        atomicAdd(pairs + count / 2, 1u << count % 2 * 16);
+    });
 }
 
 // Set a bit for each of the rows from first_row on that is in the bag.

@@ -5,7 +5,7 @@
 //
 // Grid: x over tiles of rows, y over trees.
 extern "C" __global__ void __launch_bounds__(256)
-    collect_bags(Fit fit, const int* draw_counts, int rows, int* bag_rows) {
+    collect_bags(Fit fit, const u16* draw_counts, int rows, int* bag_rows) {
     __shared__ int tile_start;
     const int tree = blockIdx.y;
     const i64 row = thread_in_grid();

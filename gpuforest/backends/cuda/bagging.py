@@ -12,10 +12,10 @@ DRAWS_PER_BLOCK = 256 * 16
 
 
 def count_draws(device: Device, bags: Bags, trees: range) -> Any:
-    """(trees, rows) how often each tree draws each row."""
-    counts = device.zeros((len(trees), bags.rows), "i4")
-    _draw(device, "count_draws", bags, trees, counts)
-    return counts
+    """How often each tree draws each row, tree after tree."""
+    pairs = device.zeros(blocks_for(len(trees) * bags.rows, 2), "u4")
+    _draw(device, "count_draws", bags, trees, pairs)
+    return pairs.view("u2")
 
 
 def mark_bags(device: Device, bags: Bags, trees: range, rows: range) -> Any:

@@ -132,7 +132,7 @@ class Grower:
             self.tree_stride * per_position
             + (open_nodes + 1) * per_open_node
             + self.splits_per_tree * per_split
-            + 4 * self.bags.rows
+            + 2 * self.bags.rows
         )
 
     def trees_per_batch(self, trees: int) -> int:
