@@ -20,6 +20,10 @@ LARGEST_FONT, SMALLEST_FONT = 9.0, 6.0
 LINE_SPACING = 1.25
 # Names take at most this share of the width that the axes were given.
 NAME_SHARE = 0.5
+# The room that axes usually have on their left.
+GUTTER_INCHES = 0.4
+# With more bars than this, the scale is repeated above them.
+TALL = 50
 AXIS_LABELS = {
     "misclassification": "Rise in misclassification rate",
     "brier": "Rise in Brier score",
@@ -86,6 +90,10 @@ def importances(
     ax.set_xlabel(label if spread is None else f"{label} (± 1 s.d.)")
     if count < len(means):
         ax.set_title(f"Top {count:,} of {len(means):,}")
+    if count > TALL:
+        ax.tick_params(top=True, labeltop=True)
+    if ax.figure.figure.get_layout_engine() is None:
+        _make_room_for_names(ax)
     return ax
 
 
@@ -130,6 +138,16 @@ def _new_axes(height: float) -> Axes:
     from matplotlib import pyplot  # Not at the top, so that gpuforest imports without the extra.
 
     return pyplot.subplots(figsize=(WIDTH_INCHES, height), layout="constrained")[1]
+
+
+def _make_room_for_names(ax: Axes) -> None:
+    """Narrow the axes, or the names would run off the figure or over a neighbour."""
+    box = ax.get_window_extent()
+    left = min(name.get_window_extent().x0 for name in ax.get_yticklabels())
+    excess = max(0.0, box.x0 - left - GUTTER_INCHES * ax.figure.dpi)
+    place = ax.get_position()
+    ax.set_position(place.shrunk(1 - excess / box.width, 1).anchored("E", place))
+    ax.set_in_layout(True)  # So that a later tight_layout still moves them.
 
 
 def _shortened(name: str, points: float, size: float) -> str:

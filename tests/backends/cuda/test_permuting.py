@@ -63,6 +63,14 @@ def test_more_rows_than_one_round_of_ranks(cupy):
     assert_parity(classifier(n_estimators=1, max_depth=1).fit(X, y), X, y)
 
 
+@pytest.mark.parametrize("make", [classifier, regressor])
+def test_trees_without_splits(cupy, make):
+    X, y = np.eye(40), np.ones(40)
+    model = make(n_estimators=3).fit(X, y)
+    assert_parity(model, X, y)
+    assert not model.oob_permutation_importance(X, y).importances.any()
+
+
 def test_rows_and_trees_in_pieces(cupy, monkeypatch):
     monkeypatch.setattr(pieces, "STREAMED_BYTES", 2000)
     monkeypatch.setattr(permuting, "BYTES_PER_BATCH", 3000)
