@@ -10,7 +10,7 @@ import numpy as np
 from gpuforest.backends.interface import LeafIndex, Progress
 from gpuforest.inputs.matrix import Matrix
 
-PAIRS_PER_PIECE = 1 << 23
+PAIRS_PER_PIECE = 1 << 22
 
 
 def pieces(rows: int, n_trees: int, progress: Progress) -> Iterator[slice]:

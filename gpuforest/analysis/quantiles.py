@@ -90,20 +90,24 @@ class Distributions:
                 "or fit more rows or trees."
             )
 
-        y = self._y[ranks]
-        ends = [np.searchsorted(self._y, y, "left"), np.searchsorted(self._y, y, "right")]
-        bounds = (np.stack(ends, axis=1) - 1).astype(np.int32)
-        below, through = self._index.shares(leaves, ranks, bounds).T
-        depth = np.minimum(through, 1 - below)
+        y, depth = self._y[ranks], self._depths(leaves, ranks)
         weight = np.ones(len(y)) if self._weight is None else self._weight[ranks]
         # The new row counts among those to cover, at the mean weight.
         needed = coverage * (len(y) + 1) * (math.fsum(weight) / len(y))
-        level = -_least_reaching(-depth, weight, needed)
+        # Few trees cover less than the whole forest will, by a loss that is inverse to their
+        # number. Halving them shows how large it is.
+        answers = leaves >= 0
+        halved = np.where(np.logical_xor.accumulate(answers, axis=1), leaves, np.int32(-1))
+        gain = 1 - np.count_nonzero(answers) / answers.size
+        depths = np.concatenate([depth, self._depths(halved, ranks)])
+        level = -_least_reaching(-depths, np.outer([1 + gain, -gain], weight).ravel(), needed)
         if level > 0:
             return Calibration(min(max(level - LEVEL_MARGIN, 0), 0.5))
 
         # Too many targets lie beyond all of their neighbours' for any quantiles to cover.
         beyond = depth == 0
+        if not beyond.any():
+            return Calibration(0.0)
         extremes = self._index.quantiles(leaves[beyond], ranks[beyond], np.array([0.0, 1.0]))
         low, high = self._y[extremes].T
         excess = np.maximum(low - y[beyond], y[beyond] - high)
@@ -112,9 +116,17 @@ class Distributions:
         stretches[beyond] = excess / (high - low + least_width)
         return Calibration(0.0, _least_reaching(stretches, weight, needed), least_width)
 
+    def _depths(self, leaves: NDArray[np.int32], ranks: NDArray[np.int32]) -> Floats:
+        """For each training row, the highest level whose interval reaches its target."""
+        y = self._y[ranks]
+        ends = [np.searchsorted(self._y, y, "left"), np.searchsorted(self._y, y, "right")]
+        bounds = (np.stack(ends, axis=1) - 1).astype(np.int32)
+        below, through = self._index.shares(leaves, ranks, bounds).T
+        return np.minimum(through, 1 - below)
+
 
 def _least_reaching(values: Floats, weight: Floats, needed: float) -> float:
-    """The smallest value up to which the weights add to `needed`, or else the largest."""
-    order = np.argsort(values, kind="stable")
-    place = int(np.searchsorted(np.cumsum(weight[order]), needed))
-    return float(values[order[min(place, len(values) - 1)]])
+    """The smallest value from which on the weights add up to `needed`, or else the largest."""
+    distinct, inverse = np.unique(values, return_inverse=True)
+    short = np.flatnonzero(np.cumsum(np.bincount(inverse, weight))[:-1] < needed)
+    return float(distinct[short[-1] + 1 if len(short) else 0])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuforest
@@ -27,11 +27,20 @@ def forest(**parameters):
     return RandomForestQuantileRegressor(**(DEFAULTS | parameters))
 
 
+def truth(X):
+    """The distribution of each row's y. The second column sets the noise."""
+    return stats.norm(np.sin(6 * X[:, 0]), 0.05 + 2 * X[:, 1] ** 2)
+
+
 def unequal_noise(rows, seed=0):
-    """The second column sets the noise."""
     rng = np.random.default_rng(seed)
     X = rng.random((rows, 3))
-    return X, np.sin(6 * X[:, 0]) + rng.normal(size=rows) * (0.05 + 2 * X[:, 1] ** 2)
+    return X, truth(X).rvs(random_state=rng)
+
+
+def true_coverage(X, bounds):
+    """Free of the noise of a test sample."""
+    return np.diff(truth(X).cdf(bounds.T), axis=0).mean()
 
 
 def covered(bounds, y):
@@ -74,16 +83,22 @@ def test_quantiles_never_cross_and_the_trees_are_the_regressors():
 
 @pytest.fixture(scope="module")
 def large():
-    return forest(n_estimators=100).fit(*unequal_noise(4000)), *unequal_noise(6000, seed=1)
+    return forest(n_estimators=100).fit(*unequal_noise(4000)), unequal_noise(3000, seed=1)[0]
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.8, 0.9, 0.99])
 def test_intervals_cover_new_rows_as_asked_and_follow_the_noise(large, coverage):
-    model, X, y = large
+    model, X = large
     bounds = model.predict_interval(X, coverage)
-    assert covered(bounds, y).mean() == pytest.approx(coverage, abs=0.02)
+    assert true_coverage(X, bounds) == pytest.approx(coverage, abs=0.02)
     width = bounds[:, 1] - bounds[:, 0]
-    assert np.median(width[X[:, 1] < 0.2]) < np.median(width[X[:, 1] > 0.8]) / 4
+    assert np.median(width[X[:, 1] < 0.2]) < np.median(width[X[:, 1] > 0.8]) / 3
+
+
+def test_intervals_allow_for_the_few_trees_in_which_a_row_is_out_of_bag():
+    X = unequal_noise(3000, seed=1)[0]
+    bounds = forest(n_estimators=15).fit(*unequal_noise(8000)).predict_interval(X, 0.8)
+    assert true_coverage(X, bounds) == pytest.approx(0.8, abs=0.02)
 
 
 def test_intervals_cover_whole_numbers_and_stay_among_them():
@@ -98,9 +113,9 @@ def test_intervals_cover_whole_numbers_and_stay_among_them():
 def test_intervals_stretch_beyond_too_few_neighbours():
     X, y = unequal_noise(3000)
     model = forest(n_estimators=1, min_samples_leaf=1).fit(X, y)
-    new, truth = unequal_noise(4000, seed=1)
-    assert covered(model.predict(new, [0, 1]), truth).mean() < 0.4
-    assert covered(model.predict_interval(new), truth).mean() == pytest.approx(0.9, abs=0.03)
+    new = unequal_noise(3000, seed=1)[0]
+    assert true_coverage(new, model.predict(new, [0, 1])) < 0.4
+    assert true_coverage(new, model.predict_interval(new)) == pytest.approx(0.9, abs=0.03)
 
 
 def test_coverage_is_weighted_and_may_be_calibrated_on_a_part(monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +16,23 @@ from gpuforest.backends.cpu.criteria import make_criterion
 from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.growing import Batch
 from gpuforest.backends.cpu.leaves import LeafMaker
+from gpuforest.backends.cpu.neighbours import CpuLeafIndex
 from gpuforest.backends.cpu.predicting import CpuTrees
 from gpuforest.backends.cpu.rectangles import CELLS_WORTH_A_BLOCK
 from gpuforest.backends.cpu.sparse_splitting import entries_if_few
 from gpuforest.backends.cpu.splitting import Splitter
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.cpu.workers import Workers
-from gpuforest.backends.interface import Bags, Binned, Progress, Rules, Targets, silent
+from gpuforest.backends.interface import (
+    Bags,
+    Binned,
+    LeafIndex,
+    Progress,
+    Rules,
+    Targets,
+    Trees,
+    silent,
+)
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
 
@@ -95,6 +106,9 @@ class CpuBackend:
 
     def load(self, forest: Forest) -> CpuTrees:
         return CpuTrees(forest, self.threads)
+
+    def index(self, trees: Trees, leaves: Any, ranks: Any = None, weight: Any = None) -> LeafIndex:
+        return CpuLeafIndex(trees, leaves, ranks, weight, self.threads)
 
     def _batches(self, trees: range, bags: Bags, rules: Rules) -> list[range]:
         """Batches of even size, the same number for every thread that has enough to do."""

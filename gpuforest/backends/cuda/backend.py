@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,19 @@ from gpuforest.backends.cuda.bagging import count_classes
 from gpuforest.backends.cuda.binning import bin_matrix
 from gpuforest.backends.cuda.device import Device
 from gpuforest.backends.cuda.growing import Grower, Tuning
+from gpuforest.backends.cuda.neighbours import CudaLeafIndex
 from gpuforest.backends.cuda.pieces import in_pieces
 from gpuforest.backends.cuda.predicting import CudaTrees, download_forest
-from gpuforest.backends.interface import Bags, Binned, Progress, Rules, Targets, silent
+from gpuforest.backends.interface import (
+    Bags,
+    Binned,
+    LeafIndex,
+    Progress,
+    Rules,
+    Targets,
+    Trees,
+    silent,
+)
 from gpuforest.forest import Forest
 from gpuforest.inputs.matrix import Matrix
 
@@ -79,3 +90,7 @@ class CudaBackend:
 
     def load(self, forest: Forest) -> CudaTrees:
         return CudaTrees(self.device, forest)
+
+    def index(self, trees: Trees, leaves: Any, ranks: Any = None, weight: Any = None) -> LeafIndex:
+        assert isinstance(trees, CudaTrees)
+        return CudaLeafIndex(trees, leaves, ranks, weight)
