@@ -19,6 +19,7 @@ from gpuforest.estimators.classifier import _labels
 from gpuforest.estimators.portable import Portable
 from gpuforest.forest import Forest
 from gpuforest.inputs.containers import Source
+from gpuforest.inputs.gpu import on_host
 
 # As a real base, it would bring its dataclass defaults, and override those of the estimators.
 if TYPE_CHECKING:
@@ -81,7 +82,6 @@ class OnDask(Estimator):
         state = replace(
             prepared.state,
             fingerprint=prepared.state.fingerprint if n_shares == 1 else None,
-            cells=prepared.state.cells and prepared.state.cells.cut_by(forest),
         )
         sent = None
         if self.oob_score:
@@ -138,6 +138,8 @@ class OnDask(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy or R² of `predict` on X, computed on the cluster for Dask collections."""
         model: Any = self
+        if not any(map(partitions.is_distributed, (X, y, sample_weight))):
+            return model._score(y, on_host(model.predict(X)), sample_weight)
         X, y, sample_weight = partitions.persist_together(X, y, sample_weight)
         whole = map(partitions.on_one_worker, (y, model.predict(X), sample_weight))
         return submit(model._score, *whole).result()

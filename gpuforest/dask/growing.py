@@ -15,6 +15,7 @@ from gpuforest.backends.cpu.binning import Bins
 from gpuforest.backends.cuda import CudaBackend
 from gpuforest.backends.interface import Binned, Targets
 from gpuforest.dask import cluster
+from gpuforest.dask.allocator import reusing_memory
 from gpuforest.dask.cluster import measured, submit
 from gpuforest.dask.preparing import Columns, Labelled, Prepared
 from gpuforest.estimators.base import BaseForest
@@ -154,6 +155,7 @@ def join_columns(
     )
 
 
+@reusing_memory()
 def grow_trees(model: BaseForest, data: Data, trees: range) -> Forest:
     backend = cluster.worker_backend(model.device)
     training = TrainingData(Matrix(data.binned.codes), data.targets, data.state.bags)

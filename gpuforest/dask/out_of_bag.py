@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.interface import Binned
 from gpuforest.dask import cluster
+from gpuforest.dask.allocator import reusing_memory
 from gpuforest.dask.cluster import submit
 from gpuforest.dask.growing import Data, Share
 from gpuforest.dask.predicting import answer
@@ -53,6 +54,7 @@ def predict(fitted: Future, prepared: Prepared, shares: list[Share], n_channels:
     return everything
 
 
+@reusing_memory()
 def predict_rows(model: BaseForest, data: Data, own: range, rows: range) -> NDArray[np.float64]:
     """Some rows of a share, by its `own` trees that did not draw them and by all the others."""
     backend, bags = cluster.worker_backend(model.device), data.state.bags

@@ -14,6 +14,7 @@ import numpy as np
 from distributed import Future
 
 from gpuforest.dask import partitions
+from gpuforest.dask.allocator import reusing_memory
 from gpuforest.dask.cluster import submit
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.state import FittedState
@@ -26,12 +27,13 @@ def send(model: BaseForest, state: FittedState, forest: Forest) -> Future:
 
     Scattered data is lost with its workers. As a task, the scheduler can make the model again.
     """
-    light = replace(state, sample_weight=None, kept=None, oob_values=None, cells=None)
+    light = replace(state, sample_weight=None, kept=None, oob_values=None)
     pickled = pickle.dumps(model._adopt(light, forest), pickle.HIGHEST_PROTOCOL)
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
         return submit(pickle.loads, pickled)
 
 
+@reusing_memory()
 def answer(model: BaseForest, method: str, partition: Any) -> np.ndarray:
     return on_host(getattr(model, method)(partition))
 

@@ -14,11 +14,11 @@ from sklearn.base import clone
 from gpuforest.backends.cpu.binning import Bins
 from gpuforest.backends.interface import Targets
 from gpuforest.dask import cluster, partitions
+from gpuforest.dask.allocator import reusing_memory
 from gpuforest.dask.cluster import measured, submit
 from gpuforest.estimators import training
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.state import FittedState
-from gpuforest.export.precision import Cells, spread_rows
 from gpuforest.inputs.categories import CategoryLearner
 from gpuforest.inputs.containers import Source, open_features
 from gpuforest.inputs.fingerprint import fingerprint_of_sample, fingerprinted_rows
@@ -46,7 +46,6 @@ class Summary:
     schema: Schema
     code_bytes: int
     for_fingerprint: np.ndarray
-    for_cells: np.ndarray
     warnings: list[Warning]
 
 
@@ -118,6 +117,7 @@ def read_targets(model: BaseForest, rows: int, y: Any, sample_weight: Any, seed:
     return Labelled(state, data.targets, messages)
 
 
+@reusing_memory()
 def bin_columns(
     model: BaseForest,
     labelled: Labelled,
@@ -148,12 +148,10 @@ def bin_columns(
     codes = on_host(binned.codes[:, : len(columns)])
 
     rows, everything = source.shape[0], Matrix(matrix.data).by_rows()
-    spread = spread_rows(len(codes), rows, rows * features)
     summary = Summary(
         schema,
         codes.itemsize,
         everything.block(fingerprinted_rows(rows, features)).copy(),
-        replace(everything, kept=spread if state.kept is None else state.kept[spread]).block(),
         messages,
     )
     return Columns(codes, Bins(binned.bin_start, lower, upper), summary)
@@ -164,14 +162,12 @@ def complete_state(
 ) -> tuple[FittedState, int, list[Warning]]:
     """The state, the size of a code, and the warnings so far."""
     for_fingerprint = np.hstack([summary.for_fingerprint for summary in summaries])
-    for_cells = np.hstack([summary.for_cells for summary in summaries])
     state = replace(
         labelled.state,
         schema=_join_schemas([summary.schema for summary in summaries]),
         fingerprint=fingerprint_of_sample(
             for_fingerprint, rows, labelled.targets, labelled.state.kept
         ),
-        cells=Cells.sample(Matrix(for_cells), np.arange(len(for_cells))),
     )
     messages = [message for summary in summaries for message in summary.warnings]
     return state, max(summary.code_bytes for summary in summaries), labelled.warnings + messages

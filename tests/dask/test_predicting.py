@@ -68,3 +68,14 @@ def test_changes_to_the_model_reach_the_workers(client, models):
 def test_wrong_width_is_refused_at_once(models):
     with pytest.raises(ValueError, match="X has 4 features"):
         models[0].predict(chunked(X[:, :4]))
+
+
+def test_data_in_memory_needs_no_client(client, models):
+    client.close()
+    assert models[0].score(X, CLASSES) == models[1].score(X, CLASSES)
+
+
+def test_misaligned_rows_as_they_come_off_the_network(models):
+    received = np.frombuffer(b" " + X[:3].tobytes(), offset=1).reshape(3, -1)
+    assert not received.flags.aligned
+    assert_array_equal(models[1].predict(received), models[1].predict(X[:3]))

@@ -61,7 +61,7 @@ class Block:
             cells = SparseCells(places + part.indices, values := part.data, 0.0)
         else:
             # An array over a received buffer may be misaligned, which memory views cannot read.
-            cells = values = np.require(X.block(rows), requirements="CAE").reshape(-1)
+            cells = values = np.require(X.block(rows), requirements=["C", "A", "E"]).reshape(-1)
 
         finite = bool(np.isfinite(values).all())
         if not finite and len(infinite := np.flatnonzero(np.isinf(values))):
