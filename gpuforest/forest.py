@@ -25,6 +25,8 @@ class Forest:
     """(S,) ``x <= threshold`` goes left."""
     missing_left: NDArray[np.bool_]
     """(S,)"""
+    needs_float64: NDArray[np.bool_]
+    """(S,) whether rounding X to float32 would send some of the split's own rows the other way."""
     children: NDArray[np.int32]
     """(S, 2) left and right, numbered within the tree: a split, or ``~leaf`` if negative."""
     leaf_rows: NDArray[np.int32]

@@ -40,6 +40,7 @@ def take_trees(forest: Forest, trees: range) -> Forest:
         feature=forest.feature[splits],
         threshold=forest.threshold[splits],
         missing_left=forest.missing_left[splits],
+        needs_float64=forest.needs_float64[splits],
         children=forest.children[splits],
         leaf_rows=forest.leaf_rows[leaves],
         leaf_weight=forest.leaf_weight[leaves],

@@ -1,30 +1,7 @@
-// From a feature's codes to the at most 255 buckets of one node, and from a cut to its threshold.
+// From a feature's codes to the at most 255 buckets of one node.
 #pragma once
-#include "fit.cuh"
 #include "teams.cuh"
-
-// A point between two codes, and the last code that begins at or below it.
-struct Point {
-    double value;
-    int code;
-};
-
-// Midway for an ordinary forest; drawn at random for extra trees.
-DEVICE Point point_between(const Fit& fit, u64 node_key, int feature, int low_code, int high_code) {
-    const double share =
-        fit.extra_trees ? unit_interval(hash_of(hash_of(node_key, RANDOM_CUT), feature)) : 0.5;
-    const double* lower = fit.lower + fit.bin_start[feature];
-    const double low = fit.upper[fit.bin_start[feature] + low_code];
-    const double high = lower[high_code];
-    double value = low * (1 - share) + high * share;
-    if (!(low <= value && value < high)) value = low;
-    while (high_code - low_code > 1) {
-        const int middle = (low_code + high_code) / 2;
-        if (lower[middle] <= value) low_code = middle;
-        else high_code = middle;
-    }
-    return {value, low_code};
-}
+#include "thresholds.cuh"
 
 // bucket = (code + offset) >> shift
 struct Buckets {
@@ -37,7 +14,8 @@ struct Buckets {
     DEVICE Buckets(const Fit& fit, u64 node_key, int feature, int lo, int hi) {
         if (fit.extra_trees && lo < hi) {
             shift = 16;
-            offset = 0xFFFF - point_between(fit, node_key, feature, lo, hi).code;
+            const Bounds bounds(fit, feature);
+            offset = 0xFFFF - bounds.last_at_most(bounds.drawn_point(node_key, lo, hi), lo, hi);
         } else {
             shift = max(bit_length(hi - lo) - 8, 0);
             while ((hi >> shift) - (lo >> shift) >= 255) ++shift;
@@ -70,12 +48,28 @@ struct Gap {
         else lowest_right = min(lowest_right, code);
     }
 
-    template <class Team> DEVICE int low_code(const Fit& fit) const {
-        return fit.extra_trees ? Team::reduce(lo, Least()) : Team::reduce(highest_left, Most());
-    }
-
-    template <class Team> DEVICE int high_code(const Fit& fit) const {
-        const int lowest = Team::reduce(lowest_right, Least());
-        return fit.extra_trees && lowest != MISSING ? Team::reduce(hi, Most()) : lowest;
+    template <class Team> DEVICE Gap of_all(const Fit& fit) const {
+        return {fit.extra_trees ? Team::reduce(lo, Least()) : 0, Team::reduce(highest_left, Most()),
+                Team::reduce(lowest_right, Least()),
+                fit.extra_trees ? Team::reduce(hi, Most()) : 0};
     }
 };
+
+// For one thread to call.
+DEVICE void record_split(const Fit& fit, const Node& node, int middle, int feature,
+                         bool missing_left, Gap gap, int buffer) {
+    const double drawn =
+        fit.extra_trees ? Bounds(fit, feature).drawn_point(node.key, gap.lo, gap.hi) : 0.0;
+    const int tree = tree_at(fit, node.begin);
+    const i64 index = i64(tree) * fit.splits_per_tree + atomicAdd(fit.split_counts + tree, 1);
+    const u32 packed = feature << 2 | buffer << 1 | missing_left;
+    fit.splits[index] = {drawn,
+                         node.begin,
+                         middle,
+                         node.end,
+                         node.left_turns,
+                         packed,
+                         u16(gap.highest_left),
+                         u16(gap.lowest_right)};
+    atomicOr(fit.middles + middle / 32, 1u << middle % 32);
+}

@@ -22,14 +22,14 @@ struct Node {
 
 // A split as it is found, before it has a number or a threshold.
 struct __align__(16) Split {
-    u64 key;
+    double drawn;  // the point of an extra tree
     int begin;
     int middle;
     int end;
     int left_turns;
     u32 packed;     // feature << 2 | the buffer that holds the children << 1 | missing goes left
-    u16 low_code;   // the threshold lies between these two codes
-    u16 high_code;  // MISSING if only missing rows go right
+    u16 low_code;   // the highest on the left
+    u16 high_code;  // the lowest on the right; MISSING if only missing rows go right
 };
 
 struct Fit {
@@ -96,16 +96,4 @@ DEVICE bool may_split(const Fit& fit, const Node& node) {
 DEVICE Node child_of(const Node& node, int middle, int side) {
     return {hash_of(node.key, side), side == LEFT ? node.begin : middle,
             side == LEFT ? middle : node.end, node.depth + 1, node.left_turns + (side == LEFT)};
-}
-
-// For one thread to call.
-DEVICE void record_split(const Fit& fit, const Node& node, int middle, int feature,
-                         bool missing_left, int low_code, int high_code, int buffer) {
-    const int tree = tree_at(fit, node.begin);
-    const i64 index = i64(tree) * fit.splits_per_tree + atomicAdd(fit.split_counts + tree, 1);
-    fit.splits[index] = {node.key,        node.begin,
-                         middle,          node.end,
-                         node.left_turns, u32(feature << 2 | buffer << 1 | missing_left),
-                         u16(low_code),   u16(high_code)};
-    atomicOr(fit.middles + middle / 32, 1u << middle % 32);
 }

@@ -5,7 +5,8 @@
 // left turns on its path.
 //
 // Twin: backends/cpu/growing.py
-#include "buckets.cuh"
+#include "teams.cuh"
+#include "thresholds.cuh"
 
 // Count the middles before each word of a tree's bitmap. Empty words need it too, hence the + 1.
 //
@@ -21,8 +22,8 @@ extern "C" __global__ void __launch_bounds__(1024) count_middles(Fit fit, int* m
 // Grid: x over a tree's splits, y over trees.
 extern "C" __global__ void __launch_bounds__(256)
     number_splits(Fit fit, const int* middles_before, const int* bag_rows, const i64* split_start,
-                  int* features, double* thresholds, bool* missing_left, int* children,
-                  u32* leaf_first, int* leaf_rows) {
+                  int* features, double* thresholds, bool* missing_left, bool* needs_float64,
+                  int* children, u32* leaf_first, int* leaf_rows) {
     const int tree = blockIdx.y;
     const auto leaf_at = [&](int position) {
         const int word = position / 32;
@@ -53,12 +54,9 @@ extern "C" __global__ void __launch_bounds__(256)
     if (left_ends) add_leaf(left_leaf, buffer, split.begin, split.middle);
     if (right_ends) add_leaf(right_leaf, buffer, split.middle, split.end);
 
-    double threshold = infinity();
-    if (split.high_code != MISSING) {
-        const Point point = point_between(fit, split.key, feature, split.low_code, split.high_code);
-        threshold = Most()(point.value, fit.upper[fit.bin_start[feature] + point.code]);
-    }
-    thresholds[index] = threshold;
+    const Threshold threshold = threshold_of(fit, split, feature);
+    thresholds[index] = threshold.value;
+    needs_float64[index] = threshold.needs_float64;
     features[index] = feature;
     missing_left[index] = split.packed & 1;
 }

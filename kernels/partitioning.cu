@@ -74,11 +74,9 @@ extern "C" __global__ void __launch_bounds__(1024)
         }
     }
 
-    const int low_code = gap.low_code<Block>(fit);
-    const int high_code = gap.high_code<Block>(fit);
+    gap = gap.of_all<Block>(fit);
     Block::sync();
     if (threadIdx.x < 2) enqueue(fit, next, child_of(node, left_end, threadIdx.x));
     if (threadIdx.x == 2)
-        record_split(fit, node, left_end, cut.feature, cut.missing_left, low_code, high_code,
-                     1 - level.buffer);
+        record_split(fit, node, left_end, cut.feature, cut.missing_left, gap, 1 - level.buffer);
 }

@@ -156,11 +156,9 @@ DEVICE int split_node(const Fit& fit, const Node& node, Entry* entries, int tree
 
     Gap gap;
     gap.add(code_of(fit, entry.row, feature), left);
-    const int low_code = gap.low_code<Warp>(fit);
-    const int high_code = gap.high_code<Warp>(fit);
+    gap = gap.of_all<Warp>(fit);
     const int middle = node.begin + __popc(lefts);
-    if (lane() == 0)
-        record_split(fit, node, middle, feature, missing_left, low_code, high_code, buffer);
+    if (lane() == 0) record_split(fit, node, middle, feature, missing_left, gap, buffer);
     return middle;
 }
 

@@ -93,8 +93,9 @@ class Oracle:
         return Forest(
             np.array([0, len(self.splits)]),
             np.array([split[0] for split in self.splits], np.int32),
-            np.array([split[1] for split in self.splits], np.float64),
+            np.array([split[1][0] for split in self.splits], np.float64),
             np.array([split[2] for split in self.splits], bool),
+            np.array([split[1][1] for split in self.splits], bool),
             np.array([split[3:] for split in self.splits], np.int32).reshape(-1, 2),
             np.array(rows, np.int32),
             np.array(weight, np.float64 if targets.weighted else np.int32),
@@ -209,11 +210,18 @@ class Oracle:
         lower, upper = self.bins[f]
         low, high = ({self.codes[f][r] for r in side} - {None} for side in (left, right))
         if not high:
-            return inf
+            return inf, False
+        a, b = upper[max(low)], lower[min(high)]
         if point is None:
-            a, b = upper[max(low)], lower[min(high)]
             point = a / 2 + b / 2 if a <= a / 2 + b / 2 < b else a
-        return max(point, upper[bisect_right(lower, point) - 1])
+        next_code = bisect_right(lower, point)
+        below, above = upper[next_code - 1], lower[next_code]
+        point = max(point, below)
+        with np.errstate(all="ignore"):
+            r = {x: float(np.float32(x)) for x in (a, b, below, above)}
+        if r[below] < r[above]:
+            point = min(max(point, r[below]), float(np.nextafter(r[above], -inf)))
+        return point, not r[a] <= point < r[b]
 
     def leaf(self, rows, pure):
         """Store the leaf's values; return its rows, its weight and its class or impurity."""

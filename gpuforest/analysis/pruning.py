@@ -125,6 +125,7 @@ def _keep(nodes: Nodes, kept: Mask, criterion: Criterion, n_outputs: int) -> For
         feature=forest.feature[splits],
         threshold=forest.threshold[splits],
         missing_left=forest.missing_left[splits],
+        needs_float64=forest.needs_float64[splits],
         children=number[children],
         leaf_rows=nodes.rows[leaves].astype(np.int32),
         leaf_weight=nodes.weight[leaves].astype(forest.leaf_weight.dtype.name),

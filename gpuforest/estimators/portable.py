@@ -6,7 +6,6 @@ import copy
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,20 +15,15 @@ from sklearn.pipeline import Pipeline
 
 import gpuforest
 from gpuforest import limits
-from gpuforest.backends.interface import Backend, Trees
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.state import FittedState
 from gpuforest.estimators.training import TrainingData
 from gpuforest.export import model_file
 from gpuforest.export.checks import check_forest, require, require_range, require_shape
-from gpuforest.export.precision import Cells
 from gpuforest.export.scikit_learn import ColumnEncoder, LazyTrees
 from gpuforest.export.values import conform
 from gpuforest.forest import Forest
 from gpuforest.inputs.categories import Categories
-
-# A forest that can have no more nodes than this is quick to fetch from a GPU.
-SMALL_FOREST = 1 << 21
 
 
 class Portable(BaseForest):
@@ -106,20 +100,7 @@ class Portable(BaseForest):
             max_features=self._rules(state.bags.rows, state.schema.n_features).max_features,
             n_classes=tuple(map(len, state.classes)) or (1,) * state.n_outputs,
             hard_votes=self._query(state).votes is not None,
-            cells=state.cells,
         )
-
-    def _evaluate(
-        self, backend: Backend, state: FittedState, data: TrainingData, trees: Trees
-    ) -> FittedState:
-        cells = Cells.sample(data.matrix)
-        rules = self._rules(*data.matrix.shape)
-        leaves = min(data.bags.draws // rules.min_samples_leaf, 2 ** min(rules.max_depth, 31))
-        most_nodes = 2 * self.n_estimators * min(leaves, self.max_leaf_nodes or leaves)
-        # Beside a small forest, the cells that no threshold lies in would be much of the model.
-        if cells is not None and len(cells.keys) and most_nodes <= SMALL_FOREST:
-            cells = cells.cut_by(trees.to_host())
-        return super()._evaluate(backend, replace(state, cells=cells), data, trees)
 
     def _training_data(self, X: Any, y: Any, need_out_of_bag: bool = True) -> TrainingData:
         data = super()._training_data(X, y, need_out_of_bag)
@@ -151,8 +132,6 @@ class Portable(BaseForest):
         require(1 <= bags.draws <= most_draws, "draws are out of range")
         require(bags.bootstrap or bags.draws == bags.rows, "draws and rows differ")
         _check_rows(state, n_channels)
-        if state.cells is not None:
-            state.cells.check(schema.n_features)
 
 
 def _check_categories(categories: Categories) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.interface import Bags, Criterion
-from gpuforest.export.precision import Cells
 from gpuforest.inputs.schema import Schema
 from gpuforest.inputs.targets import Classes
 
@@ -35,5 +34,3 @@ class FittedState:
     oob_values: NDArray[np.float64] | None = None
     """(rows, channels) out-of-bag predictions."""
     oob_score: float | None = None
-    cells: Cells | None = None
-    """What export must know about values that float32 does not hold; None if there were none."""

@@ -42,7 +42,7 @@ def check_forest(
     n_splits = int(starts[-1])
     n_leaves = n_splits + forest.n_trees
 
-    for name in ("feature", "threshold", "missing_left"):
+    for name in ("feature", "threshold", "missing_left", "needs_float64"):
         require_shape(name, getattr(forest, name), n_splits)
     require_shape("children", forest.children, n_splits, 2)
     require_shape("leaf_rows", forest.leaf_rows, n_leaves)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, overload
 
@@ -15,15 +15,14 @@ from sklearn.utils import Tags
 
 from gpuforest.analysis.nodes import NODES_PER_PART, Nodes, node_start
 from gpuforest.backends.interface import Criterion
-from gpuforest.export.precision import Cells
 from gpuforest.forest import Forest
 from gpuforest.inputs.containers import open_features
 from gpuforest.inputs.gpu import on_host
 from gpuforest.inputs.schema import Schema
 from gpuforest.slicing import batches, take_trees
 
-# Below this share of the rows, float32 merges some values by chance in any float64 data.
-MERGED_SHARE_TO_REFUSE = 0.01
+# In long float64 data, a lower share of a feature's splits can need float64 by chance.
+SHARE_TO_REFUSE = 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +38,6 @@ class LazyTrees(Sequence[BaseEstimator]):
     n_classes: tuple[int, ...]
     """Of each output; 1 in a regressor."""
     hard_votes: bool
-    cells: Cells | None
 
     def __len__(self) -> int:
         return self.forest.n_trees
@@ -64,27 +62,26 @@ class LazyTrees(Sequence[BaseEstimator]):
             yield from self._convert(trees)
 
     def _check_precision(self, forest: Forest) -> None:
-        shares = {} if self.cells is None else self.cells.divided(forest)
-        if not shares:
+        features, affected = np.unique(forest.feature[forest.needs_float64], return_counts=True)
+        if not len(features):
             return
+        splits = np.bincount(forest.feature)[features]
         labels = self.schema.labels or range(self.schema.n_features)
         columns = ", ".join(
-            f"column {labels[feature]!r} ({share:.2%} of the rows)"
-            for feature, share in shares.items()
+            f"column {labels[feature]!r} ({some:,} of its {total:,} splits)"
+            for feature, some, total in zip(features, affected, splits, strict=True)
         )
         message = (
             "scikit-learn casts X to float32, which merges values that splits keep apart in "
-            f"{columns}, so its predictions for those rows would differ. Before fitting, subtract "
+            f"{columns}, so its predictions for such values would differ. Before fitting, subtract "
             "an offset from such a column, rescale it, or cast it to float32."
         )
-        if max(shares.values()) >= MERGED_SHARE_TO_REFUSE:
+        if (affected / splits).max() >= SHARE_TO_REFUSE:
             raise ValueError(message)
         warnings.warn(message, stacklevel=4)
 
     def _convert(self, trees: range) -> Iterator[BaseEstimator]:
         part = take_trees(self.forest, trees)
-        if self.cells is not None:
-            part = replace(part, threshold=self.cells.thresholds(part))
         nodes, starts = Nodes(part), node_start(part)
         order = np.empty(nodes.n_nodes, dtype=np.intp)
         order[nodes.preorder] = np.arange(nodes.n_nodes)

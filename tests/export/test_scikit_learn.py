@@ -161,13 +161,12 @@ def test_columns_that_float32_cannot_split_are_named(column):
     model = gpuforest.RandomForestClassifier(3, random_state=0).fit(frame, column > column[150])
     for convert in (model.to_sklearn, lambda: model.estimators_[0]):
         with pytest.raises(
-            ValueError, match=r"keep apart in column 'amount' \([\d.%]+ of the rows\), so"
+            ValueError, match=r"keep apart in column 'amount' \((\d+) of its \1 splits\), so"
         ):
             convert()
 
 
-def test_ordered_times_are_named_in_data_too_long_to_look_at_whole(monkeypatch):
-    monkeypatch.setattr("gpuforest.export.precision.SAMPLED_VALUES", 100)
+def test_ordered_times_are_named():
     seconds = 1.7e9 + 60 * np.arange(5000.0)[:, None]
     model = gpuforest.RandomForestRegressor(1, random_state=0).fit(seconds, np.arange(5000))
     with pytest.raises(ValueError, match="column 0"):
@@ -177,6 +176,15 @@ def test_ordered_times_are_named_in_data_too_long_to_look_at_whole(monkeypatch):
 def test_a_chance_merging_of_two_rows_is_named_too():
     x = np.append(np.arange(999.0), 500 + 1e-9)[:, None]
     model = gpuforest.RandomForestRegressor(1, bootstrap=False).fit(x, np.arange(1000))
-    with pytest.warns(UserWarning, match=r"column 0 \(0.20% of the rows\)"):
+    with pytest.warns(UserWarning, match=r"column 0 \(1 of its 999 splits\)"):
         exported = model.to_sklearn()
     assert np.flatnonzero(exported.predict(x) != model.predict(x)).tolist() == [999]
+
+
+@pytest.mark.parametrize("family", ["RandomForestClassifier", "ExtraTreesClassifier"])
+def test_two_merged_rows_in_a_long_table_are_not_missed(family, device, emulated):
+    x, y = np.zeros((rows := 2000 if emulated else 500_000, 1)), np.zeros(rows)
+    x[[1234, 1777], 0], y[1777] = [1e10, 1e10 + 1], 1
+    model = getattr(gpuforest, family)(1, bootstrap=False, device=device).fit(x, y)
+    with pytest.raises(ValueError, match="column 0"):
+        model.to_sklearn()

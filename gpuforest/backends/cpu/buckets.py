@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.hashing import RANDOM_CUT, Keys, hash_of
 from gpuforest.backends.cpu.rectangles import Block
+from gpuforest.backends.cpu.thresholds import within
 
 MOST_BUCKETS = 255
 BIT_LENGTH = np.array([number.bit_length() for number in range(256)], np.uint8)
@@ -61,7 +62,7 @@ class RandomBuckets(Buckets):
         super().__init__(codes, block, features)
         draw = (hash_of(hash_of(keys, RANDOM_CUT), features) >> 11).view(np.int64) * 2.0**-53
         smallest, largest = codes.upper(features, self.low), codes.lower(features, self.high)
-        self._point = _within(smallest * (1 - draw) + largest * draw, smallest, largest)
+        self._point = within(smallest * (1 - draw) + largest * draw, smallest, largest)
         if block.width > ROWS_WORTH_BISECTING:
             last = codes.last_at_most(features, self.low, self.high, self._point)
             above = self.cells > last.astype(self.cells.dtype)
@@ -71,23 +72,3 @@ class RandomBuckets(Buckets):
 
     def point(self, candidate: np.ndarray, node: np.ndarray) -> NDArray[np.float64]:
         return self._point[candidate, node]
-
-
-def thresholds(
-    codes: Codes, feature: np.ndarray, left: np.ndarray, right: np.ndarray, drawn: np.ndarray | None
-) -> NDArray[np.float64]:
-    """The thresholds between the highest codes on the left and the lowest on the right."""
-    only_missing = right == codes.missing
-    right = np.where(only_missing, left, right)
-    point = drawn
-    if point is None:
-        below, above = codes.upper(feature, left), codes.lower(feature, right)
-        point = _within(below / 2 + above / 2, below, above)
-    if codes.merges_values:
-        upper = codes.upper(feature, codes.last_at_most(feature, left, right, point))
-        point = np.where(upper > point, upper, point)
-    return np.where(only_missing, np.inf, point)
-
-
-def _within(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return np.where((low <= point) & (point < high), point, low)

@@ -12,6 +12,11 @@ SAMPLED_ROWS = 256
 CELLS_PER_GATHER = 1 << 16
 
 
+def narrowed(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore", under="ignore"):
+        return values.astype(np.float32)
+
+
 class Codes:
     """Gathers codes for blocks of nodes, and turns codes back into values."""
 
@@ -24,6 +29,8 @@ class Codes:
         self._cells = codes.ravel("K")
         self._row_step, self._feature_step = (step // codes.itemsize for step in codes.strides)
         self.merges_values = binned.lower is not binned.upper
+        bounds = (binned.lower, binned.upper)[: 1 + self.merges_values]
+        self.fit_float32 = all((narrowed(values) == values).all() for values in bounds)
         # If every value is missing there are no codes, but look-ups must still land somewhere.
         self._lower = binned.lower if len(binned.lower) else np.zeros(1)
         self._upper = binned.upper if len(binned.upper) else np.zeros(1)

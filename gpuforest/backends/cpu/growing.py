@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.bagging import bag_counts
-from gpuforest.backends.cpu.buckets import thresholds
 from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tree_keys
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.rectangles import (
@@ -26,6 +25,7 @@ from gpuforest.backends.cpu.rectangles import (
 from gpuforest.backends.cpu.sparse_splitting import SparseSearch
 from gpuforest.backends.cpu.splitting import Cuts, Search, Splitter
 from gpuforest.backends.cpu.summands import Observations
+from gpuforest.backends.cpu.thresholds import place_thresholds
 from gpuforest.backends.interface import Bags
 from gpuforest.forest import Forest
 
@@ -206,7 +206,7 @@ class Batch:
         return Forest(
             split_start=split_start,
             feature=splits.feature.astype(np.int32),
-            threshold=thresholds(
+            **place_thresholds(
                 self._splitter.codes, splits.feature, splits.left_code, splits.right_code, drawn
             ),
             missing_left=splits.missing_left,

@@ -31,6 +31,7 @@ def finish_trees(
             "feature": device.empty(n_splits, "i4"),
             "threshold": device.empty(n_splits, "f8"),
             "missing_left": device.empty(n_splits, "?"),
+            "needs_float64": device.empty(n_splits, "?"),
             "children": device.empty((n_splits, 2), "i4"),
         }
         first, rows = device.empty(n_leaves, "u4"), device.empty(n_leaves, "i4")

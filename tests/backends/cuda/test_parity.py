@@ -40,6 +40,7 @@ def make_features(rng, rows, features, dtype):
         lambda: rng.integers(-3, 4, rows),
         lambda: rng.random(rows) < 0.05,
         lambda: np.full(rows, 2.5),
+        lambda: rng.integers(-20, 20, rows) * rng.choice([0.1, 1 / 7, 5e-46]),
         lambda: rng.integers(-9, 9, rows) * float(tiny),
         lambda: rng.choice([-0.0, 0.0, 1.0], rows),
         lambda: rng.uniform(-1, 1, rows) * np.finfo(dtype).max,
