@@ -16,10 +16,10 @@ from gpuforest.backends.cpu.criteria import make_criterion
 from gpuforest.backends.cpu.features import FeatureDraws
 from gpuforest.backends.cpu.growing import Batch
 from gpuforest.backends.cpu.leaves import LeafMaker
+from gpuforest.backends.cpu.marks import Marks, entries_if_few
 from gpuforest.backends.cpu.neighbours import CpuLeafIndex
 from gpuforest.backends.cpu.predicting import CpuTrees
 from gpuforest.backends.cpu.rectangles import CELLS_WORTH_A_BLOCK
-from gpuforest.backends.cpu.sparse_splitting import entries_if_few
 from gpuforest.backends.cpu.splitting import Splitter
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.cpu.workers import Workers
@@ -78,7 +78,9 @@ class CpuBackend:
         criterion = make_criterion(rules, targets, bags, observations)
         codes = Codes(binned)
         entries = entries_if_few(codes, rules)
-        draws = FeatureDraws(codes, rules.max_features, may_mark=entries is None)
+        often_constant = np.mean(codes.usual_share > 0.5) > 0.1
+        marks = Marks(codes, entries) if often_constant else None
+        draws = FeatureDraws(codes, rules.max_features, marks)
         parts = []
         with Workers(self.threads) as workers:
             splitter = Splitter(

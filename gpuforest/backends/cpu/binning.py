@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.cpu.rectangles import pieces
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Binned
 from gpuforest.inputs.matrix import Matrix, refuse_infinity
@@ -76,18 +77,18 @@ def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
         values = _checked(values, columns.start)
         codes = np.empty(values.shape, np.uint16)
         parts = []
-        for part in _pieces(len(values), CELLS_IN_CACHE // values.shape[1]):
+        for part in pieces(len(values), CELLS_IN_CACHE // values.shape[1]):
             workers.check()
             found, codes[part] = _bin(values[part], max_bins)
             parts.append(found)
         return parts, codes if nonzeros is None else nonzeros.spread(codes)
 
     shared_out = max(CELLS_IN_CACHE // rows, -(-features // threads))
-    pieces = _pieces(features, min(CELLS_PER_READ // rows, shared_out))
+    groups = pieces(features, min(CELLS_PER_READ // rows, shared_out))
     codes = np.empty((features, rows), np.uint8)
     parts = []
     with Workers(threads) as workers:
-        for columns, (more, found) in zip(pieces, workers.map(bin_columns, pieces), strict=True):
+        for columns, (more, found) in zip(groups, workers.map(bin_columns, groups), strict=True):
             if any(part.code_dtype.itemsize > codes.itemsize for part in more):
                 narrow, codes = codes[: columns.start], np.empty(codes.shape, np.uint16)
                 codes[: columns.start] = np.where(narrow == 255, np.uint16(MISSING), narrow)
@@ -97,16 +98,11 @@ def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
     return Binned(codes.T, bins.bin_start, bins.lower, bins.upper)
 
 
-def _pieces(length: int, step: int) -> list[slice]:
-    step = max(1, step)
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
 def _transpose(block: np.ndarray) -> np.ndarray:
     if block.flags.f_contiguous:
         return block.T
     values = np.empty(block.shape[::-1], block.dtype)
-    for rows in _pieces(len(block), 512):
+    for rows in pieces(len(block), 512):
         values[:, rows] = block[rows].T
     return values
 

@@ -28,20 +28,30 @@ class Buckets:
     """A block's codes in (candidates, nodes) features, and their buckets."""
 
     of_cells: NDArray[np.uint8]
-    """(rows, candidates, nodes); arbitrary for missing rows."""
+    """(rows, candidates, nodes); missing rows have a bucket of their own, after the others."""
+    last: NDArray[np.uint8]
+    """(candidates, nodes) no row has a later bucket."""
 
     def __init__(self, codes: Codes, block: Block, features: NDArray[np.int64]) -> None:
-        self.features = features
         self.cells = cells = codes.of_block(block, features)
         self.low, self.high = cells.min(axis=0), cells.max(axis=0)
-        self.missing = None
-        if codes.has_missing and self.high.max() == codes.missing:
-            self.missing = cells == codes.missing
-            self.high = np.maximum((cells * ~self.missing).max(axis=0), self.low)
+        self.has_missing = self.high == codes.missing
+        self._missing = None
+        if codes.has_missing and self.has_missing.any():
+            self._missing = cells == codes.missing
+            # Adding one takes missing round to zero.
+            self.high = (cells + 1).max(axis=0) - 1
 
-    def point(self, candidate: np.ndarray, node: np.ndarray) -> NDArray[np.float64]:
+    def _settle(self, of_cells: NDArray[np.uint8], last: NDArray[np.uint8]) -> None:
+        """Take the buckets of the rows that are not missing, and add the rest."""
+        self.of_cells, self.last = of_cells, last + self.has_missing
+        if self._missing is not None:
+            of_cells *= ~self._missing
+            of_cells += self._missing * self.last
+
+    def point(self, lanes: NDArray[np.intp]) -> NDArray[np.float64]:
         """The values drawn for these lanes, if any were."""
-        return np.zeros(len(node))
+        return np.zeros(len(lanes))
 
 
 class ZoomedBuckets(Buckets):
@@ -52,7 +62,8 @@ class ZoomedBuckets(Buckets):
         shift = zoom(self.low, self.high)
         buckets = self.cells >> shift
         buckets -= self.low >> shift
-        self.of_cells = buckets.astype(np.uint8, copy=False)
+        last = (self.high >> shift) - (self.low >> shift)
+        self._settle(buckets.astype(np.uint8, copy=False), last.astype(np.uint8))
 
 
 class RandomBuckets(Buckets):
@@ -68,7 +79,7 @@ class RandomBuckets(Buckets):
             above = self.cells > last.astype(self.cells.dtype)
         else:
             above = codes.lower(features, self.cells) > self._point
-        self.of_cells = above.view(np.uint8)
+        self._settle(above.view(np.uint8), (self.low < self.high).view(np.uint8))
 
-    def point(self, candidate: np.ndarray, node: np.ndarray) -> NDArray[np.float64]:
-        return self._point[candidate, node]
+    def point(self, lanes: NDArray[np.intp]) -> NDArray[np.float64]:
+        return self._point.take(lanes)

@@ -9,7 +9,7 @@ from gpuforest.backends.cpu.rectangles import Block, take
 from gpuforest.backends.interface import Binned
 
 SAMPLED_ROWS = 256
-CELLS_PER_GATHER = 1 << 16
+CELLS_PER_GATHER = 1 << 15
 
 
 def narrowed(values: NDArray[np.float64]) -> NDArray[np.float32]:
@@ -43,7 +43,8 @@ class Codes:
 
     def at(self, rows: NDArray[np.int64], features: NDArray[np.int64]) -> np.ndarray:
         """The codes of rows and features, broadcast together."""
-        return take(self._cells, rows * self._row_step + features * self._feature_step)
+        rows = rows if self._row_step == 1 else rows * self._row_step
+        return take(self._cells, rows + features * self._feature_step)
 
     def of_block(self, block: Block, features: NDArray[np.int64]) -> np.ndarray:
         """(rows, candidates, nodes) codes of (candidates, nodes) features."""

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.logarithm import LN_2, log2, x_log2_x
-from gpuforest.backends.cpu.rectangles import Block, take
+from gpuforest.backends.cpu.rectangles import Block, holding, take
 from gpuforest.backends.cpu.summands import (
     FEW_CLASSES,
     Observations,
@@ -57,17 +59,17 @@ class Counted(Criterion):
     """Criteria on plain counts."""
 
     def summands(self, block: Block, y: list[np.ndarray], tree: np.ndarray) -> Summands:
-        # The narrowest integers that hold a count's square.
-        dtype = np.min_scalar_type(-(int(block.draws.max()) ** 2) - 1)
-        return Summands.of_classes(block.counts.astype(dtype, copy=False), y)
+        draws = int(block.draws.max())
+        counts = block.counts.astype(holding(draws), copy=False)
+        return replace(Summands.of_classes(counts, y), most_draws=draws)
 
 
 class CountedGini(Counted):
     def scores(self, summands: Summands, sums: Sums) -> Scores:
-        weight, left_squares, right_squares = summands.terms(sums, np.square)
+        weight, left_squares, right_squares = self._squares(summands, sums)
         # Products that fit in narrow integers are exact in float64 too, and cost less there.
         largest = int(weight[-1].max()) ** 3 // 4
-        dtype = np.promote_types(weight.dtype, np.min_scalar_type(-largest - 1))
+        dtype = np.promote_types(left_squares.dtype, holding(largest))
         left_weight = weight.astype(dtype if dtype.itemsize < 8 else np.float64, copy=False)
         right_weight = left_weight[-1] - left_weight
         score = left_squares * right_weight
@@ -76,8 +78,11 @@ class CountedGini(Counted):
         return Scores(np.divide(score, right_weight, dtype=np.float64), weight)
 
     def decrease(self, summands: Summands, whole: Sums, score: np.ndarray) -> np.ndarray:
-        weight, squares, _ = summands.terms(whole, np.square)
+        weight, squares, _ = self._squares(summands, whole)
         return score - np.divide(squares, weight, dtype=np.float64)
+
+    def _squares(self, summands: Summands, sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return summands.terms(sums, partial(np.square, dtype=holding(summands.most_draws**2)))
 
 
 class CountedEntropy(Counted):

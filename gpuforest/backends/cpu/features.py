@@ -5,20 +5,17 @@ Twin: kernels/features.cuh
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.hashing import FEATURE_ORDER, Keys, below, hash_of
-from gpuforest.backends.cpu.rectangles import Block, sort_rows
+from gpuforest.backends.cpu.marks import Known, Marks
+from gpuforest.backends.cpu.rectangles import Block, columns, pieces, sort_rows
 
 ENTRIES_PER_CANDIDATE = 8
 ENTRIES_PER_PIECE = 1 << 17
-
-Known = Callable[[NDArray[np.int64], NDArray[np.int64]], tuple[np.ndarray, np.ndarray]]
-"""Of (entries, nodes) features in these nodes of a block: which surely vary, and which only may."""
+PROBES = 12
 
 
 def feature_order(keys: Keys, n_features: int, length: int) -> NDArray[np.int64]:
@@ -74,59 +71,17 @@ def _trace_swaps(targets: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.ascontiguousarray(targets.T)
 
 
-class Marks:
-    """A bit for each row and feature, set where the code is not the feature's usual one.
-
-    Combining the bits of a node's rows shows for 64 features at once which are constant in it.
-    """
-
-    def __init__(self, codes: Codes) -> None:
-        rows, features = codes.matrix.shape
-        planes = np.zeros((-(-features // 64) * 8, rows), np.uint8)
-        for bit in range(8):
-            for first in range(bit, features, 512):
-                columns = slice(first, first + 512, 8)
-                unusual = (codes.matrix[:, columns] != codes.usual[columns]).T.view(np.uint8)
-                planes[first // 8 :][: len(unusual)] |= unusual * np.uint8(1 << bit)
-        self._words = np.ascontiguousarray(planes.T).view(np.uint64)
-        # All the marked rows of a feature share one code if it has just two, and none is missing.
-        n_codes = np.diff(codes.bin_start) + codes.has_missing
-        self._many_valued = n_codes > 2
-
-    def known(self, rows: NDArray[np.int64]) -> tuple[Known, float]:
-        """What the marks tell of (rows, nodes) rows, and the share of features that may vary."""
-        # Reductions are quick along a long innermost axis, or across one.
-        if rows.shape[1] * self._words.shape[1] < 16:
-            marks = self._words.take(rows.T, axis=0).transpose(0, 2, 1).copy().transpose(2, 0, 1)
-        else:
-            marks = self._words.take(rows, axis=0)
-        some, every = np.bitwise_or.reduce(marks, axis=0), np.bitwise_and.reduce(marks, axis=0)
-        sure, unsure = self._unpack(some ^ every), self._unpack(every) & self._many_valued
-
-        def known(features: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            places = features + nodes * sure.shape[1]
-            return sure.take(places), unsure.take(places)
-
-        return known, (np.count_nonzero(sure) + np.count_nonzero(unsure)) / sure.size
-
-    def _unpack(self, words: np.ndarray) -> NDArray[np.bool_]:
-        count = len(self._many_valued)
-        return np.unpackbits(words.view(np.uint8), 1, count, bitorder="little").view(bool)
-
-
 class FeatureDraws:
     """Finds each node's candidates: the first features of its order that vary in it."""
 
-    def __init__(self, codes: Codes, max_features: int, may_mark: bool) -> None:
-        self._codes, self._max_features = codes, max_features
-        often_constant = np.mean(codes.usual_share > 0.5) > 0.1
-        self._marks = Marks(codes) if may_mark and often_constant else None
-        self.cells_per_row = max(max_features, codes.n_features // 64 if self._marks else 0)
+    def __init__(self, codes: Codes, max_features: int, marks: Marks | None) -> None:
+        self._codes, self._max_features, self.marks = codes, max_features, marks
+        self.cells_per_row = max(max_features, codes.n_features // 64 if marks else 0)
 
     def candidates(self, block: Block, keys: Keys) -> NDArray[np.int64]:
         """(candidates, nodes) in order. Constant features, which have no cut, fill spare places."""
-        if self._marks is not None:
-            return self.first_that_vary(block, keys, *self._marks.known(block.rows))
+        if self.marks is not None:
+            return self.first_that_vary(block, keys, *self.marks.known(block.rows))
         if self._max_features == self._codes.n_features and block.width > 2:
             return feature_order(keys, self._max_features, self._max_features)
         return self.first_that_vary(block, keys, None, 1.0)
@@ -167,7 +122,7 @@ class FeatureDraws:
     ) -> NDArray[np.bool_]:
         """Whether (entries, nodes) features take two codes or more in these nodes of the block."""
         codes, rows = self._codes, block.rows
-        # A node's first and last rows settle most lanes. Only the rest are read in full.
+        # A node's first and last rows settle most lanes, and a few more settle most of the rest.
         if known is None:
             varies = codes.at(rows[0, nodes], features) != codes.at(rows[-1, nodes], features)
             unsure = np.flatnonzero(~varies)
@@ -177,11 +132,13 @@ class FeatureDraws:
             feature, node = features.take(unsure), nodes[unsure % len(nodes)]
             varies.put(unsure, True)
             unsure = unsure[codes.at(rows[0, node], feature) == codes.at(rows[-1, node], feature)]
-        step = max(1, ENTRIES_PER_PIECE // len(rows))
-        for start in range(0, len(unsure), step):
-            lanes = unsure[start : start + step]
-            cells = codes.at(rows[:, nodes[lanes % len(nodes)]], features.take(lanes))
-            varies.put(lanes, (cells != cells[0]).any(axis=0))
+        for stride in (len(rows) // PROBES, 1) if len(rows) > 4 * PROBES else (1,):
+            for part in pieces(len(unsure), ENTRIES_PER_PIECE * stride // len(rows)):
+                lanes = unsure[part]
+                probed = columns(rows[::stride], nodes[lanes % len(nodes)])
+                cells = codes.at(probed, features.take(lanes))
+                varies.put(lanes, (cells != cells[0]).any(axis=0))
+            unsure = unsure[~varies.take(unsure)]
         return varies
 
 

@@ -6,7 +6,7 @@ place, left child first. So the finished array lists every leaf's samples from l
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -17,9 +17,8 @@ from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tre
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.rectangles import (
     CELLS_WORTH_A_BLOCK,
-    COUNT_BITS,
     Block,
-    pack_samples,
+    Samples,
     similar_sizes,
 )
 from gpuforest.backends.cpu.sparse_splitting import SparseSearch
@@ -67,7 +66,7 @@ Table = TypeVar("Table", Nodes, Splits)
 
 
 def _select(table: Table, index: np.ndarray) -> Table:
-    return type(table)(*(column[index] for column in table))
+    return table._make(column.take(index) for column in table)
 
 
 def _concatenate(tables: Sequence[Table]) -> Table:
@@ -83,12 +82,14 @@ class Batch:
         self._splitter, self._observations = splitter, observations
         self._rules = splitter.rules
         self._offset = trees.start - first
-        bagged = []
-        for tree in trees:
-            splitter.workers.check()
-            bagged.append(pack_samples(bag_counts(bags, tree)))
-        self._samples = np.concatenate(bagged)
-        size = np.array([len(bag) for bag in bagged])
+
+        def bagged() -> Iterator[NDArray[np.int64]]:
+            for tree in trees:
+                splitter.workers.check()
+                yield bag_counts(bags, tree)
+
+        self._samples = samples = Samples(bagged())
+        size = samples.bag_size
         start = np.cumsum(size) - size
         self._roots = Nodes(
             start,
@@ -96,7 +97,7 @@ class Batch:
             tree=np.arange(len(trees)),
             key=hash_of(tree_keys(bags.seed, trees), ROOT),
             depth=np.zeros_like(size),
-            variety=observations.differ(self._samples >> COUNT_BITS, start) + np.uint8(1),
+            variety=observations.differ(samples.rows(samples.packed), start) + np.uint8(1),
         )
         self._bag_weight = np.zeros(len(trees))
 
@@ -120,9 +121,9 @@ class Batch:
         """The blocks to split now, and the nodes that wait for more of their size to join them."""
         lanes, cells = self._splitter.cells_per_row, self._splitter.block_cells
         kind = KINDS.take(frontier.variety)
-        if frontier.size.sum() * lanes < CELLS_WORTH_A_BLOCK:
+        largest = int(frontier.size.max())
+        if frontier.size.sum() * lanes(largest) < CELLS_WORTH_A_BLOCK:
             kind[:] = 0
-        largest = frontier.size.max()
         ready, waiting = [], np.ones(len(kind), bool)
         for each in range(kind.min(), kind.max() + 1):
             members = np.flatnonzero(kind == each)
@@ -136,7 +137,8 @@ class Batch:
     def _split(self, nodes: Nodes) -> tuple[Splits, Nodes]:
         """Split a block of nodes. Returns the splits made, and two children for every node."""
         observations = self._observations
-        block = Block(self._samples, nodes.start, nodes.size, self._splitter.cells_per_row)
+        lanes = self._splitter.cells_per_row(int(nodes.size[0]))
+        block = Block(self._samples, nodes.start, nodes.size, lanes)
         y = observations.y(block.rows)
         summands = self._splitter.criterion.summands(block, y, nodes.tree + self._offset)
         weight = summands.weight.sum(axis=0, dtype=summands.weight.dtype)
@@ -155,7 +157,7 @@ class Batch:
         splits = Splits(nodes.start, middle, stop, cuts.feature, *routing, cuts.point)
         made = cuts.score > -np.inf
         variety = [
-            made * observations.variety(y, side, self._samples[member] >> COUNT_BITS)
+            made * observations.variety(y, side, self._samples.rows(self._samples.packed[member]))
             for side, member in [(goes_left, nodes.start), (~goes_left, stop - 1)]
         ]
         children = Nodes(
@@ -166,7 +168,7 @@ class Batch:
             np.concatenate([nodes.depth + 1] * 2),
             np.concatenate(variety),
         )
-        return splits if made.all() else _select(splits, made), children
+        return splits if made.all() else _select(splits, np.flatnonzero(made)), children
 
     def _routing(
         self, cuts: Cuts, left_is_heavier: NDArray[np.bool_]
@@ -185,9 +187,11 @@ class Batch:
     def _assemble(self, splits: Splits, leaf_maker: LeafMaker) -> Forest:
         """Number splits and leaves from the runs that they cover."""
         # Parents were recorded before their children, so this is preorder.
-        splits = _select(splits, np.argsort(splits.start, kind="stable"))
+        splits = _select(
+            splits, np.sort(splits.start << 32 | np.arange(len(splits.start))) & 0xFFFFFFFF
+        )
         leaf_start = np.sort(np.concatenate([self._roots.start, splits.middle]))
-        leaf_number = np.empty(len(self._samples) + 1, np.int64)
+        leaf_number = np.empty(len(self._samples.packed) + 1, np.int64)
         leaf_number[leaf_start] = np.arange(len(leaf_start))
         leaf_number[-1] = len(leaf_start)
 

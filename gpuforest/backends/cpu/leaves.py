@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.logarithm import LN_2, x_log2_x
-from gpuforest.backends.cpu.rectangles import Block, similar_sizes
+from gpuforest.backends.cpu.rectangles import Block, Samples, similar_sizes
 from gpuforest.backends.cpu.summands import Observations, Weights, exponent, scaled_amounts
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Rules, Targets
@@ -29,16 +29,16 @@ class LeafMaker:
     workers: Workers
 
     def arrays(
-        self, samples: NDArray[np.int64], start: NDArray[np.int64], tree: NDArray[np.int64]
+        self, samples: Samples, start: NDArray[np.int64], tree: NDArray[np.int64]
     ) -> dict[str, np.ndarray]:
         """The arrays, by field name, of the leaves that begin at these ascending positions."""
-        size = np.diff(start, append=len(samples))
+        size = np.diff(start, append=len(samples.packed))
         classifies, channels = self.rules.classifies, self.targets.n_channels
         leaf_weight = np.empty(len(start), np.float64 if self.targets.weighted else np.int32)
         leaf_class = np.full(len(start) if classifies else 0, -1, np.int32)
         leaf_impurity = np.empty(0 if classifies else len(start))
         valued, values = [], []
-        for leaves, _ in similar_sizes(size, 1, ROWS_PER_BLOCK, ROWS_PER_BLOCK):
+        for leaves, _ in similar_sizes(size, lambda _: 1, ROWS_PER_BLOCK, ROWS_PER_BLOCK):
             self.workers.check()
             block = Block(samples, start[leaves], size[leaves], 1)
             y = self.observations.y(block.rows)

@@ -5,135 +5,150 @@ Only the other cells, the *entries*, are read. A lane's usual rows get what its 
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from gpuforest.backends.cpu.buckets import zoom
-from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.criteria import strike_out
+from gpuforest.backends.cpu.rectangles import Block
 from gpuforest.backends.cpu.splitting import Cuts, Search
 from gpuforest.backends.cpu.sums import Sums
-from gpuforest.backends.interface import Rules
 
-CELLS_PER_READ = 1 << 20
 CODE_BITS = 16
-
-
-def entries_if_few(codes: Codes, rules: Rules) -> sparse.csr_array | None:
-    """The entries, if reading all of a row's is quicker than reading its candidates."""
-    rows, features = codes.matrix.shape
-    density = 1 - codes.usual_share.mean()
-    quicker = (
-        density * (features + 8 * rules.max_features) < 2 * rules.max_features + features / 128
-    )
-    if not quicker or codes.has_missing or rules.extra_trees:
-        return None
-    step = max(1, CELLS_PER_READ // rows)
-    places = np.concatenate(
-        [
-            first * rows
-            + np.flatnonzero(codes.matrix.T[first:][:step] != codes.usual[first:][:step, None])
-            for first in range(0, features, step)
-        ]
-    )
-    feature, row = np.divmod(places, rows)
-    return sparse.csr_array((codes.matrix[row, feature], (row, feature)), shape=(rows, features))
 
 
 class Listed(Sums):
     """Sums at a flat list of cuts, as (2, 1, cuts): those on the left, then the totals."""
 
-    def __init__(
-        self, keys: NDArray[np.int64], bits: int, candidates: int, usual_place: int
-    ) -> None:
-        """Each key holds a lane and a code, above `bits` that hold the flat place of a row."""
+    def __init__(self, keys: NDArray[np.int64], bits: int, size: np.ndarray, block: Block) -> None:
+        """Each key holds a lane and a code, above `bits` that hold the flat place of a row.
+
+        `size` is (nodes, candidates): how many keys each lane has, one at least. A place past the
+        block's last stands for the lane's usual rows.
+        """
         keys.sort()
         self._places = keys & (1 << bits) - 1
-        code = keys >> bits & (1 << CODE_BITS) - 1
-        lane = keys >> bits + CODE_BITS
-        opens = np.append(True, lane[1:] != lane[:-1])
-        self._first = np.flatnonzero(opens)
-        size = np.diff(self._first, append=len(keys))
-        run = np.repeat(np.arange(len(size)), size)
+        self._usual = np.flatnonzero(self._places == block.rows.size)
+        keys >>= bits
+        self._usual_lane = keys.take(self._usual) >> CODE_BITS
+        self._candidates, size = size.shape[1], size.ravel()
+        last = np.cumsum(size) - 1
+        self._first = last - size + 1
 
-        bucket = code >> zoom(code[self._first], code[self._first + size - 1])[run]
-        self._cuts = np.flatnonzero((bucket[1:] != bucket[:-1]) & ~opens[1:])
-        self._cut_first = self._first[run[self._cuts]]
-        self.last_code = code[self._cuts]
-        self.node, self.candidate = np.divmod(lane[self._cuts], candidates)
-
-        self._usual = np.flatnonzero(self._places == usual_place)
-        self._usual_run, self._usual_node = run[self._usual], lane[self._usual] // candidates
+        code = keys.astype(np.uint16)
+        bucket = code >> zoom(code[self._first], code[last]).repeat(size)
+        is_cut = np.empty(len(keys), bool)
+        np.not_equal(bucket[1:], bucket[:-1], out=is_cut[:-1])
+        is_cut[last] = False
+        self._cuts = np.flatnonzero(is_cut)
+        self.keys = keys.take(self._cuts)
+        """The lane, and the last code on the left, of each cut."""
+        self.per_node = np.diff(
+            self._cuts.searchsorted(last[self._candidates - 1 :: self._candidates]), prepend=0
+        )
 
     def left(self, values: np.ndarray) -> np.ndarray:
         total = values.sum(axis=0, dtype=values.dtype)
-        listed = np.append(values.ravel("F"), 0).astype(np.int64).take(self._places)
-        others = np.add.reduceat(listed, self._first)
-        listed[self._usual] = total[self._usual_node] - others[self._usual_run]
-        # The running sum may wrap round, but differences within a lane are still exact.
-        running = np.zeros(len(listed) + 1, np.int64)
-        np.cumsum(listed, out=running[1:])
+        lane_total = total.repeat(self._candidates)
+        listed = values.ravel("F").take(self._places, mode="clip")
+        listed[self._usual] = 0
+        rest = lane_total - np.add.reduceat(listed, self._first, dtype=values.dtype)
+        listed[self._usual] = rest.take(self._usual_lane)
+        # Each lane begins by taking back the one before it, so one running sum serves for all.
+        listed[self._first[1:]] -= lane_total[:-1]
+        np.cumsum(listed, out=listed)
         left = np.empty((2, 1, len(self._cuts)), values.dtype)
-        left[0], left[1] = running[1:][self._cuts] - running[self._cut_first], total[self.node]
+        listed.take(self._cuts, out=left[0, 0], mode="wrap")
+        left[1] = self.of_nodes(total)
         return left
 
     def of_nodes(self, values: np.ndarray) -> np.ndarray:
-        return values[self.node]
+        return values.repeat(self.per_node)
+
+
+class Entries(NamedTuple):
+    """The entries of some lanes, which are numbered node by node."""
+
+    lane: NDArray[np.int64]
+    place: NDArray[np.int64]
+    """Of the row in the block, numbered node by node."""
+    code: np.ndarray
 
 
 class SparseSearch(Search):
     def _best(self) -> Cuts:
-        block, codes = self._block, self._splitter.codes
-        assert self._splitter.entries is not None
-        self._splitter.workers.check()
-        places = np.flatnonzero(block.real.T)
-        entries = self._splitter.entries[block.rows.T.take(places)]
-        per_row = np.diff(entries.indptr)
-        cells = np.repeat(places // block.width * codes.n_features, per_row)
-        cells += entries.indices
-        table = np.bincount(cells, minlength=len(block.size) * codes.n_features)
+        splitter, block = self._splitter, self._block
+        splitter.workers.check()
+        if block.width > splitter.rows_worth_a_column:
+            features = splitter.draws.first_that_vary(block, self._keys, self._known, 1.0).T.copy()
+            entries = self._down_columns(features, np.arange(len(features)))
+        else:
+            features = splitter.draws.candidates(block, self._keys).T.copy()
+            entries = self._along_rows(features)
 
-        def known(features: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            counts, size = table.take(features + nodes * codes.n_features), block.size[nodes]
-            return (counts > 0) & (counts < size), counts == size
-
-        share = min(1.0, np.count_nonzero(table) / len(table))
-        features = self._splitter.draws.first_that_vary(block, self._keys, known, share).T
-        nodes, candidates = features.shape
-        lane_cells = (features + np.arange(nodes)[:, None] * codes.n_features).ravel()
-        counts = table[lane_cells]
-        # The table now tells each entry its lane, as a negative number, if it has one.
-        table[lane_cells] = ~np.arange(len(lane_cells))
-        lanes = table.take(cells)
-        chosen = np.flatnonzero(lanes < 0)
-        with_usual = np.flatnonzero(counts < np.repeat(block.size, candidates))
-
+        counts = np.bincount(entries.lane, minlength=features.size).reshape(features.shape)
+        has_usual = counts < block.size[:, None]
+        with_usual = np.flatnonzero(has_usual)
         bits = block.rows.size.bit_length()
-        keys = np.concatenate([~lanes[chosen], with_usual]) << CODE_BITS
-        keys |= np.concatenate([entries.data[chosen], codes.usual[features.take(with_usual)]])
+        keys = np.concatenate([entries.lane, with_usual])
+        keys <<= CODE_BITS
+        keys |= np.concatenate([entries.code, splitter.codes.usual[features.take(with_usual)]])
         keys <<= bits
-        keys[: len(chosen)] |= np.repeat(places, per_row)[chosen]
-        keys[len(chosen) :] |= block.rows.size
-        return self._choose(Listed(keys, bits, candidates, block.rows.size), features)
+        keys[: len(entries.lane)] |= entries.place
+        keys[len(entries.lane) :] |= block.rows.size
+        return self._first_best(Listed(keys, bits, counts + has_usual, block), features)
 
-    def _choose(self, sums: Listed, features: NDArray[np.int64]) -> Cuts:
+    def _along_rows(self, features: NDArray[np.int64]) -> Entries:
+        """The entries of (nodes, candidates) features, from the marks of the nodes' rows."""
+        block, marks = self._block, self._splitter.draws.marks
+        assert marks is not None
+        cell = np.flatnonzero(marks.of_lanes(block.rows.T, block.real.T, features))
+        lane = cell // block.width
+        place = cell - (lane - lane // features.shape[1]) * block.width
+        code = self._splitter.codes.at(block.rows.T.take(place), features.take(lane))
+        return Entries(lane, place, code)
+
+    def _down_columns(self, features: NDArray[np.int64], nodes: NDArray[np.int64]) -> Entries:
+        """The entries of (nodes, candidates) features, from among those of all the rows."""
+        assert self._splitter.entries is not None
+        columns = self._splitter.entries[features.ravel()]
+        per_node = np.diff(columns.indptr[:: features.shape[1]])
+        cell = np.repeat(nodes * columns.shape[1], per_node)
+        cell += columns.indices
+        place = self._places.take(cell, mode="wrap")
+        inside = np.flatnonzero(place >= 0)
+        lane = np.arange(features.size).repeat(np.diff(inside.searchsorted(columns.indptr)))
+        return Entries(lane, place.take(inside), columns.data.take(inside))
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """(nodes, all rows) each row's place in the block, or -1 if it is not in the node."""
+        block, n_rows = self._block, len(self._splitter.codes.matrix)
+        places = np.full(len(block.size) * n_rows, -1, np.int32)
+        place = np.flatnonzero(block.real.T)
+        places[(block.rows + np.arange(0, len(places), n_rows)).T.take(place)] = place
+        return places
+
+    def _known(self, features: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lane = self._down_columns(features.T, nodes).lane
+        counts = np.bincount(lane, minlength=features.size).reshape(features.T.shape).T.copy()
+        size = self._block.size[nodes]
+        return (counts > 0) & (counts < size), counts == size
+
+    def _first_best(self, sums: Listed, features: NDArray[np.int64]) -> Cuts:
         """The first best of each node's cuts, which are listed in the order that breaks ties."""
-        nodes = len(features)
-        best, feature, last_code = (
-            np.full(nodes, -np.inf),
-            features[:, 0].copy(),
-            np.zeros(nodes, int),
-        )
-        if len(sums.node):
+        best, key = np.full(len(features), -np.inf), np.zeros(len(features), np.int64)
+        if len(nodes := np.flatnonzero(sums.per_node)):
             score, weight, _ = self._criterion.scores(self._summands, sums)
-            score = strike_out(score, self._legal(sums, weight, missing_first=False))[0, 0]
-            first = np.flatnonzero(np.diff(sums.node, prepend=-1))
-            best[sums.node[first]] = np.fmax(np.fmax.reduceat(score, first), -np.inf)
-            winners = np.flatnonzero(score == best[sums.node])
-            winners = winners[np.diff(sums.node[winners], prepend=-1) > 0]
-            node = sums.node[winners]
-            feature[node] = features[node, sums.candidate[winners]]
-            last_code[node] = sums.last_code[winners]
+            score = strike_out(score[0], self._legal(sums, weight, None, False)[0])[0]
+            first = (np.cumsum(sums.per_node) - sums.per_node)[nodes]
+            best[nodes] = np.fmax(np.fmax.reduceat(score, first), -np.inf)
+            winners = np.flatnonzero(score == sums.of_nodes(best))
+            split = best[nodes] > -np.inf
+            key[nodes[split]] = sums.keys[winners[winners.searchsorted(first[split])]]
+        feature = features.take(key >> CODE_BITS)
         codes = self._splitter.codes.at(self._block.rows, feature)
-        return Cuts(best, feature, codes, codes <= last_code.astype(codes.dtype), np.zeros(nodes))
+        return Cuts(best, feature, codes, codes <= key.astype(codes.dtype), np.zeros(len(best)))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.rectangles import Block, accumulate, take
+from gpuforest.backends.cpu.rectangles import Block, accumulate, columns, take
 from gpuforest.backends.cpu.sums import ArrayFunction, Sorted, Sums
 from gpuforest.backends.interface import Targets
 
@@ -47,6 +47,8 @@ class Summands:
     """For each output of a regressor."""
     weight_scale: NDArray[np.int32] | int = 0
     target_scale: NDArray[np.int32] | int = 0
+    most_draws: int = 0
+    """Where the weights are counts: no node has more."""
 
     @staticmethod
     def of_classes(
@@ -65,9 +67,9 @@ class Summands:
 
     def of_nodes(self, nodes: NDArray[np.intp]) -> Summands:
         """Enough of the given nodes to score them."""
-        labels = [each[:, nodes] for each in self.labels]
-        amounts = [each[:, nodes] for each in self.amounts]
-        return Summands(self.weight[:, nodes], labels, self.classes, amounts)
+        labels = [columns(each, nodes) for each in self.labels]
+        amounts = [columns(each, nodes) for each in self.amounts]
+        return replace(self, weight=columns(self.weight, nodes), labels=labels, amounts=amounts)
 
     def left(self, sums: Sums) -> tuple[np.ndarray, Iterable[np.ndarray]]:
         """The weight left of each cut, and each channel's sum there in turn."""

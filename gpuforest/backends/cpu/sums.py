@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuforest.backends.cpu.rectangles import accumulate, sort_rows, take
 
@@ -60,7 +61,6 @@ class Histogram(Sums):
         self._cell += np.arange(candidates * nodes, dtype=dtype).reshape(candidates, nodes)
 
     def left(self, values: np.ndarray) -> np.ndarray:
-        self._cell = self._cell.astype(np.intp, copy=False)
         return accumulate(self._count(self._cell, values, self._size).reshape(self._shape))
 
     def left_by_class(
@@ -74,11 +74,11 @@ class Histogram(Sums):
 
     @staticmethod
     def _count(cell: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        # Every sum is an integer of at most 2**52, so float64 is exact.
-        spread = np.empty_like(cell, dtype=np.float64)
-        spread[...] = values.astype(np.float64, copy=False)[:, None]
-        sums = np.bincount(cell.ravel("K"), spread.ravel("K"), size)
-        return sums.astype(values.dtype, copy=False)
+        spread = np.empty_like(cell, dtype=values.dtype)
+        spread[...] = values[:, None]
+        # Making a sparse row dense adds up its duplicates, at twice the speed of `bincount`.
+        row = spread.ravel("K"), cell.ravel("K"), np.array([0, cell.size], cell.dtype)
+        return sparse.csr_array(row, shape=(1, size)).toarray()
 
 
 class Masked(Sums):

@@ -3,7 +3,7 @@ import pytest
 
 from gpuforest.backends.cpu.criteria import make_criterion
 from gpuforest.backends.cpu.logarithm import log2
-from gpuforest.backends.cpu.rectangles import Block, pack_samples
+from gpuforest.backends.cpu.rectangles import Block, Samples
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.cpu.sums import Histogram, Masked, Sorted
 from gpuforest.backends.interface import Bags, Rules, Targets
@@ -17,7 +17,7 @@ def impurity_removed(name, weighted, add_up, left):
     targets = Targets(y, 3, np.ones(20) if weighted else None)
     observations = Observations(targets, classifies=True)
     criterion = make_criterion(Rules(name, 1), targets, Bags(0, 20, 20), observations)
-    block = Block(pack_samples(np.ones(20, np.int64)), np.array([0]), np.array([20]), 1)
+    block = Block(Samples([np.ones(20, np.int64)]), np.array([0]), np.array([20]), 1)
     summands = criterion.summands(block, observations.y(block.rows), np.array([0]))
 
     goes_right = [np.arange(size) >= count for size, count in zip((10, 6, 4), left, strict=True)]

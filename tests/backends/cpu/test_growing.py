@@ -6,7 +6,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.cpu.codes import Codes
-from gpuforest.backends.cpu.sparse_splitting import entries_if_few
+from gpuforest.backends.cpu.marks import entries_if_few
 from gpuforest.backends.interface import Bags, Binned, Rules, Targets
 from gpuforest.inputs.matrix import Matrix
 from tests.backends.cpu.problems import CRITERIA, Problem, assert_same_forest, random_problem
