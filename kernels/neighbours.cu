@@ -34,16 +34,25 @@ DEVICE Count count_at_most(const T* values, Count low, Count high, T most) {
     return low;
 }
 
-// Keys that sort by leaf, then by member.
+// Lay some rows' leaves out tree by tree, where the members will be, so that the card need not hold
+// the leaves beside the index.
 //
-// Grid: one thread per (row, tree) of these trees.
+// Grid: one thread per (row, tree) of these rows.
 extern "C" __global__ void __launch_bounds__(256)
-    key_members(LeafIndex index, const int* leaves, const int* ranks, int first_tree, int trees,
-                u64* keys) {
-    const i64 row = thread_in_grid() / trees;
-    const int tree = first_tree + thread_in_grid() % trees;
-    if (row >= index.rows) return;
-    const u64 leaf = index.leaf_start[tree] + leaves[row * index.trees + tree];
+    park_leaves(LeafIndex index, const int* leaves, int first_row, int rows, int* members) {
+    const i64 row = thread_in_grid() / index.trees, tree = thread_in_grid() % index.trees;
+    if (row < rows) members[tree * index.rows + first_row + row] = leaves[thread_in_grid()];
+}
+
+// From the parked leaves, keys that sort by leaf, then by member.
+//
+// Grid: one thread per (tree, row) of these trees.
+extern "C" __global__ void __launch_bounds__(256)
+    key_members(LeafIndex index, const int* ranks, int first_tree, int trees, u64* keys) {
+    const i64 tree = first_tree + thread_in_grid() / index.rows;
+    const int row = thread_in_grid() % index.rows;
+    if (tree >= first_tree + trees) return;
+    const u64 leaf = index.leaf_start[tree] + index.members[tree * index.rows + row];
     keys[thread_in_grid()] = leaf * index.rows + (ranks ? ranks[row] : row);
 }
 
@@ -140,8 +149,7 @@ struct Bracket {
 // leaf costs the logarithm of its size and no memory.
 //
 // Grid: one warp per (query, level), so that a query's levels share its leaves in L1, and lanes
-// over
-//       trees. The first 128 trees stay in registers; others are looked up again at each probe.
+//       over trees. The first 128 trees stay in registers; others are looked up at each probe.
 extern "C" __global__ void __launch_bounds__(256, 2)
     find_quantiles(LeafIndex index, Queries queries, const double* levels, int n_levels,
                    int* result) {
@@ -211,18 +219,34 @@ struct __align__(16) Cursor {
 };
 
 constexpr int WINDOW = 512;
+constexpr int SHORT_RUN = 8;
 
-// The whole warp reads a leaf's members below `first + WINDOW`, and counts them. `touched` gains a
-// bit for each group of 32 counters that this lane adds to.
+// `touched` gains a bit for each group of 32 counters that this lane adds to.
+DEVICE void count_member(int slot, int* counts, u32& touched) {
+    atomicAdd(counts + slot, 1);
+    touched |= 1u << slot / 32;
+}
+
+// One lane counts the first few of a leaf's members below `first + WINDOW`. Few leaves have more
+// in one window, so a warp serves 32 leaves in the time that count_run takes for one.
+DEVICE Cursor count_short_run(const LeafIndex& index, Cursor cursor, int first, int* counts,
+                              u32& touched) {
+#pragma unroll 1
+    for (int taken = 0; taken < SHORT_RUN && cursor.head - first < WINDOW; ++taken) {
+        count_member(cursor.head - first, counts, touched);
+        ++cursor.place;
+        cursor.head = --cursor.left ? index.members[cursor.place] : LARGEST_INT;
+    }
+    return cursor;
+}
+
+// The whole warp counts a leaf's members below `first + WINDOW`.
 DEVICE Cursor count_run(const LeafIndex& index, i64 place, int left, int first, int* counts,
                         u32& touched) {
     while (true) {
         const int member = lane() < left ? index.members[place + lane()] : LARGEST_INT;
         const bool inside = member - first < WINDOW;
-        if (inside) {
-            atomicAdd(counts + (member - first), 1);
-            touched |= 1u << (member - first) / 32;
-        }
+        if (inside) count_member(member - first, counts, touched);
         const int taken = __popc(Warp::ballot(inside));
         place += taken;
         left -= taken;
@@ -255,6 +279,8 @@ template <class Visit> DEVICE void each_neighbour(const LeafIndex& index, const 
         for (int tree = lane(); tree - lane() < index.trees; tree += 32) {
             Cursor mine = {0, 0, LARGEST_INT};
             if (tree < index.trees) mine = cursors[tree];
+            if (mine.head - first < WINDOW)
+                cursors[tree] = mine = count_short_run(index, mine, first, counts, touched);
             for (u32 due = Warp::ballot(mine.head - first < WINDOW); due; due &= due - 1) {
                 const int owner = lowest_bit(due);
                 const i64 place = Warp::from(owner, mine.place);

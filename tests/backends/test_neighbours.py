@@ -9,9 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpuforest.backends.cpu import neighbours
 from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cuda import pieces
+from gpuforest.backends.cuda.device import open_device
 from gpuforest.backends.interface import Bags
 from gpuforest.backends.selection import select_backend
+from gpuforest.inputs.matrix import Matrix
 from tests import neighbours_oracle as oracle
+from tests.backends.cuda.slow_paths import forbid
 from tests.estimators.helpers import regressor
 
 LEVELS = np.array([0.5, 0, 0.07, 0.3, 0.95, 1])
@@ -140,3 +143,36 @@ def test_one_huge_leaf_fits_a_small_card(emulate):
     index = make_index("cuda", leaves)
     assert (index.quantiles(leaves[:20], None, np.array([0.5])) == 1999).all()
     assert (index.nearest(leaves[:20], None, 2)[0] == [0, 1]).all()
+
+
+def test_a_card_with_little_room_beside_the_index_is_enough(emulate):
+    leaves = make_leaves(1000, 250, 2)[1]
+    emulate(memory=leaves.nbytes + 48_000)
+    bags, rows, X = Bags(seed=3, rows=1000, draws=20), np.arange(1000), np.linspace(0, 1, 40)
+    found = []
+    for index in make_index("cuda", leaves), make_index("cpu", leaves):
+        reached = index.walk(Matrix(X[:, None]))
+        found.append((index.in_bag(bags, rows), index.quantiles(reached, None, LEVELS[:1])))
+    np.testing.assert_equal(*found)
+
+
+def test_the_groups_go_up_once_for_all_pieces(cupy):
+    rng, leaves = make_leaves(500, 2, 50)
+    index, counts = make_index("cuda", leaves), open_device().counts
+    own = np.arange(3, dtype=np.int32)
+    shared = oracle.shared_leaves(leaves[own], leaves)
+    for groups in rng.integers(3, size=(2, len(leaves)), dtype=np.int32):
+        before = counts["bytes_up"]
+        sums = [index.squares(leaves[[row]], own[[row]], groups)[0] for row in own]
+        assert counts["bytes_up"] - before < 2 * groups.nbytes
+        assert_array_equal(sums, (shared**2 * (groups[own, None] == groups)).sum(axis=1))
+
+
+def test_thinly_spread_leaves_do_not_take_turns_at_the_warp(emulate, monkeypatch):
+    emulate()
+    forbid(monkeypatch, "const int owner = lowest_bit(due);")
+    # Each leaf holds one row in every 80, and so at most 8 in a window.
+    in_order = np.indices((16, 80, 40), np.int32)[1]
+    leaves = np.random.default_rng(0).permuted(in_order, axis=1).reshape(-1, 40)
+    expected = oracle.nearest(oracle.shared_leaves(leaves[:3], leaves), 30, False)
+    assert_array_equal(make_index("cuda", leaves).nearest(leaves[:3], None, 30), expected)

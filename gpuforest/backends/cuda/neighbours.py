@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda.bagging import mark_bags
-from gpuforest.backends.cuda.kernels import Struct
+from gpuforest.backends.cuda.kernels import Struct, blocks_for
 from gpuforest.backends.cuda.pieces import as_slice, check_finite, in_pieces
 from gpuforest.backends.cuda.predicting import CudaTrees
 from gpuforest.backends.interface import Bags
@@ -36,6 +36,7 @@ class CudaLeafIndex:
         self._trees, self._device = trees, trees.device
         device, leaf_start = trees.device, trees.forest.leaf_start
         rows, n_trees = leaves.shape
+        self._groups: tuple[Members | None, Any] = None, None
         with device.active(), device.stage("indexing"):
             self._kernels = device.kernels("neighbours")
             index = self._index = self._kernels.struct(
@@ -47,18 +48,25 @@ class CudaLeafIndex:
                 rows=rows,
                 trees=n_trees,
             )
-            fill = partial(self._list_members, device.upload(leaves), device.upload(ranks))
+            park = partial(self._park_leaves, leaves)
+            list(in_pieces(device, range(rows), park, "Indexing one row", 4 * n_trees))
+            fill = partial(self._list_members, device.upload(ranks))
             list(in_pieces(device, range(n_trees), fill, "Indexing one tree", BYTES_TO_SORT * rows))
             if weight is not None:
                 arguments = index, device.upload(weight), index["running"]
                 self._kernels.map("weigh_members", WARP * int(leaf_start[-1]), *arguments)
             device.synchronize()  # Other threads, on other streams, may use the index next.
 
-    def _list_members(self, leaves: Any, ranks: Any, trees: range) -> None:
+    def _park_leaves(self, leaves: Any, rows: range) -> None:
+        index, part = self._index, self._device.upload(leaves[as_slice(rows)])
+        arguments = index, part, rows.start, len(rows), index["members"]
+        self._kernels.map("park_leaves", part.size, *arguments)
+
+    def _list_members(self, ranks: Any, trees: range) -> None:
         index, leaf_start = self._index, self._trees.forest.leaf_start
         keys = self._device.empty(len(trees) * index["rows"], "u8")
         span = trees.start, len(trees)
-        self._kernels.map("key_members", keys.size, index, leaves, ranks, *span, keys)
+        self._kernels.map("key_members", keys.size, index, ranks, *span, keys)
         self._device.sort(keys)
         threads = max(keys.size, int(leaf_start[trees.stop] - leaf_start[trees.start]))
         lists = index["members"], index["start"]
@@ -69,18 +77,25 @@ class CudaLeafIndex:
             table, keys = self._trees.read_keys(X, rows)
             leaves = self._trees.find_leaves(X, keys, by_tree=False)
             check_finite(self._device, table)
-            return leaves
+            # Pieces make way for the next, and the queries then go up in pieces too.
+            return leaves if len(rows) == X.shape[0] else self._device.download(leaves)
 
         row_bytes = 2 * X.shape[1] * X.dtype.itemsize + 4 * self._index["trees"]
         with self._device.active():
+            self._trees.struct(X)  # The forest must fit whole: smaller pieces would not help it.
             parts = in_pieces(self._device, range(X.shape[0]), find, "Walking one row", row_bytes)
             return self._device.join(list(parts))
 
     def in_bag(self, bags: Bags, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
         device = self._device
+
+        def mark(trees: range) -> NDArray[np.bool_]:
+            marks = device.download(mark_bags(device, bags, trees, range(bags.rows)))
+            return (marks[:, rows // 32] >> rows % 32 & 1).astype(np.bool_)
+
         with device.active():
-            marks = mark_bags(device, bags, range(self._index["trees"]), range(bags.rows))
-            return (device.download(marks)[:, rows // 32] >> rows % 32 & 1).T.astype(np.bool_)
+            every_tree, tree_bytes = range(self._index["trees"]), blocks_for(bags.rows, 8)
+            return device.join(list(in_pieces(device, every_tree, mark, "One bag", tree_bytes))).T
 
     def quantiles(self, leaves: Any, own: Members | None, levels: NDArray[np.float64]) -> Members:
         def find(queries: Struct, piece: slice) -> np.ndarray:
@@ -113,9 +128,15 @@ class CudaLeafIndex:
     def squares(self, leaves: Any, own: Members, groups: Members) -> NDArray[np.int64]:
         def add(queries: Struct, piece: slice) -> np.ndarray:
             sums = self._device.empty(queries["count"], "i8")
-            self._merge("add_squares", queries, self._device.upload(groups), sums)
+            self._merge("add_squares", queries, on_device, sums)
             return self._device.download(sums)
 
+        # Each piece of a table asks with the groups of all its rows, which go up only once.
+        source, on_device = self._groups
+        if source is not groups:
+            with self._device.active():
+                on_device = self._device.upload(groups)
+            self._groups = groups, on_device
         return np.concatenate(self._ask(add, leaves, own, 8))
 
     def _merge(self, kernel: str, queries: Struct, *arguments: Any) -> None:

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from gpuforest.backends.cuda import permuting, pieces
+from tests.backends.cuda.slow_paths import forbid
 from tests.estimators.helpers import classifier, regressor
 
 METRICS = ["misclassification", "brier", "squared_error"]
@@ -91,3 +92,14 @@ def test_keys_that_do_not_fit_the_card_are_refused(emulate):
     model = classifier(n_estimators=1).fit(X, y).set_params(device="cuda")
     with pytest.raises(MemoryError, match="device='cpu'"):
         model.oob_permutation_importance(X, y)
+
+
+@pytest.mark.parametrize(("make", "trees"), [(classifier, 300), (regressor, 130)])
+def test_the_curve_counts_in_shared_memory_however_many_trees(emulate, monkeypatch, make, trees):
+    emulate()
+    forbid(monkeypatch, "atomicAdd(reinterpret_cast<u64*>(sums) + counter, u64(amount));")
+    metric = "squared_error" if make is regressor else "brier"
+    X, y = make_data(np.random.default_rng(0), 300, 3, metric)
+    model = make(n_estimators=trees, max_features=1).fit(X, y)
+    expected = model.oob_curve(X, y)
+    np.testing.assert_array_equal(model.set_params(device="cuda").oob_curve(X, y), expected)
