@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuforest.backends.interface import Targets
-from gpuforest.inputs.columns import Column, Levels, as_levels
+from gpuforest.inputs.columns import Column, Levels, Values, as_levels
+from gpuforest.inputs.text import is_gap, is_plain_fraction, meaning
 
 MAX_RANKED_LEVELS = 32
 # With fewer rows a level, an order learnt from the target would give the target away.
@@ -36,15 +37,54 @@ class Categories:
     unseen: float
     """For any other level."""
 
+    def gives_away(self, rows: int) -> bool:
+        """Whether, if learnt from this many rows, `encode` would tell them their own targets."""
+        return len(self.names) > MAX_RANKED_LEVELS and rows <= MIN_ROWS_PER_LEVEL * len(self.names)
+
     def encode(self, column: Column) -> NDArray[np.float32]:
         """(rows,) NaN where missing."""
         levels = as_levels(column)
-        per_level = np.full(len(levels.names), self.unseen, dtype=np.float32)
-        if len(self.names):
-            position = np.searchsorted(self.names, levels.names).clip(max=len(self.names) - 1)
-            known = self.names[position] == levels.names
-            per_level[known] = self.values[position[known]]
+        if not len(self.names):
+            return levels.spread(np.full(len(levels.names), self.unseen, dtype=np.float32))
+        if isinstance(column, Values) and len(levels.names):
+            self._check_parsed(levels.names)
+        position = np.searchsorted(self.names, levels.names).clip(max=len(self.names) - 1)
+        per_level = self.values[position]
+        for index in np.flatnonzero(self.names[position] != levels.names):
+            per_level[index] = self._respelt(levels.names[index])
         return levels.spread(per_level)
+
+    def _respelt(self, name: str) -> float:
+        """The number for a name that the fit did not see, but may know in another spelling."""
+        if is_gap(name):
+            return np.nan
+        same = [] if (meant := meaning(name)) is None else self._spellings.get(meant, [])
+        return self.values[same[0]] if len(same) == 1 else self.unseen
+
+    def _check_parsed(self, names: NDArray[np.object_]) -> None:
+        """Refuse numbers and times that cannot say which level they stand for."""
+        if not self._spellings and any(meaning(name) is not None for name in names):
+            raise ValueError(
+                f"It held text such as {self.names[0]!r} at fit, but now holds values such as "
+                f"{names[0]}. Give the levels themselves, and not their codes."
+            )
+        for name in names:
+            same = self._spellings.get(meaning(name), [])
+            # Fractions that differ only beyond float32 share a meaning, but not a value.
+            if len(same) > 1 and not all(map(is_plain_fraction, self.names[same])):
+                raise ValueError(
+                    f"Its value {name} may be any of the levels {self.names[same].tolist()}. Read "
+                    "the column as text."
+                )
+
+    @cached_property
+    def _spellings(self) -> dict[Hashable, list[int]]:
+        """The positions of the levels that spell each number, truth value or time."""
+        spellings: dict[Hashable, list[int]] = {}
+        for position, name in enumerate(self.names):
+            if (meant := meaning(name)) is not None:
+                spellings.setdefault(meant, []).append(position)
+        return spellings
 
 
 @dataclass(frozen=True, eq=False)

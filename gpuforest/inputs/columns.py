@@ -71,9 +71,10 @@ def name_of_level(value: Any) -> str:
 
 def _levels(distinct: Iterable[Any], codes: np.ndarray, declared: bool = False) -> Levels:
     given = [name_of_level(value) for value in distinct]
-    names = sorted(set(given))
+    # An empty field is a null to some CSV readers, and text to others.
+    names = sorted(filter(str.strip, set(given)))
     position = {name: index for index, name in enumerate(names)}
-    recoded = np.array([*(position[name] for name in given), -1], dtype=np.intp)
+    recoded = np.array([*(position.get(name, -1) for name in given), -1], dtype=np.intp)
     return Levels(np.array(names, dtype=object), recoded[codes], declared)
 
 

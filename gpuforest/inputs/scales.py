@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy import sparse
 
 from gpuforest.inputs.columns import Column, Levels, Values
 from gpuforest.inputs.gpu import computing_on
+from gpuforest.inputs.text import is_gap, read_numbers, read_times
 from gpuforest.limits import MAX_EXACT_INTEGER
 
 Kind = Literal["numbers", "dates", "dates with a time zone", "durations"]
@@ -24,8 +26,9 @@ class Scale:
 
     def encode(self, column: Column) -> np.ndarray:
         """(rows,) real numbers, NaN where missing."""
-        if isinstance(column, Levels) and self.kind == "numbers":
-            return column.spread(column.names.astype(np.float64) - self.origin)
+        if isinstance(column, Levels):
+            spelt = self.kind == "numbers" or all(map(is_gap, column.names))
+            column = read_numbers(column) if spelt else read_times(column) or column
         if isinstance(column, Levels) or _kind(column) != self.kind:
             # A column that holds nothing has whatever type its reader guessed.
             if not (present := column.present()).any():
@@ -43,10 +46,13 @@ class Scale:
 PLAIN = Scale()
 
 
-def has_long_integers(values: np.ndarray) -> bool:
+def has_long_integers(values: Any) -> bool:
     """Whether float64 might round any of them. The array may be sparse or on a GPU."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
         return False
+    if sparse.issparse(values):
+        # SciPy's own min and max sort the caller's matrix in place.
+        return values.nnz > 0 and has_long_integers(values.data)
     with computing_on(values):
         return max(-int(values.min()), int(values.max())) > MAX_EXACT_INTEGER
 

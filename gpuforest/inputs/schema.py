@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,8 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gpuforest.inputs import text
 from gpuforest.inputs.categories import MAX_RANKED_LEVELS, Categories, CategoryLearner
-from gpuforest.inputs.columns import Column, Values, as_levels
+from gpuforest.inputs.columns import Column, Levels, Values, as_levels
 from gpuforest.inputs.containers import Source
 from gpuforest.inputs.gpu import beside, computing_on, is_on_gpu
 from gpuforest.inputs.matrix import Matrix
@@ -22,7 +22,6 @@ from gpuforest.inputs.scales import PLAIN, Scale, has_long_integers, learn_scale
 
 Encoding = Scale | Categories
 
-NUMBER = re.compile(r"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 NAMES_SHOWN = 5
 # On one core, gathering a large table's columns would take a good part of a fit on a GPU.
 MIN_CELLS_FOR_THREADS = 1 << 22
@@ -55,9 +54,10 @@ class Schema:
             )
         if self.labels is not None and source.labels is not None:
             labels = tuple(map(str, source.labels))
-            # Other labels may be mere positions, so only a reordering of them is surely wrong.
-            both_named = self.named and _is_named(source)
-            if labels != self.labels and (both_named or set(labels) == set(self.labels)):
+            # 0, 1, 2, ... are what a table has when nobody has labelled it.
+            chosen = not (_are_positions(labels) or _are_positions(self.labels))
+            comparable = self.named == _is_named(source) and (self.named or chosen)
+            if labels != self.labels and (comparable or set(labels) == set(self.labels)):
                 raise ValueError(_describe_mismatch(self.labels, labels))
         if source.shape[1] != self.n_features:
             raise ValueError(
@@ -92,11 +92,13 @@ def learn_schema(
     for index in sorted(categorical) if plain else range(n_features):
         with _naming(source, index):
             column = source.column(index)
+            if index not in categorical:
+                column = _read_text(column, source.describe(index))
             encoding: Encoding
-            if index in categorical or _is_categorical(column, source.describe(index)):
+            if index in categorical or isinstance(column, Levels):
                 encoding, values = learner.learn(as_levels(column))
             else:
-                encoding = learn_scale(column) if isinstance(column, Values) else PLAIN
+                encoding = learn_scale(column)
                 values = encoding.encode(column)
         if encoding != PLAIN:
             encodings[index] = encoding
@@ -111,6 +113,8 @@ def marked_columns(categorical_features: Any, source: Source) -> set[int]:
     """The positions meant by a list of positions, a list of names or a mask."""
     if categorical_features is None:
         return set()
+    if isinstance(categorical_features, Set):
+        categorical_features = list(categorical_features)
     marks = np.asarray(categorical_features, dtype=object).ravel().tolist()
     n_features = source.shape[1]
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
@@ -134,22 +138,22 @@ def marked_columns(categorical_features: Any, source: Source) -> set[int]:
     return positions
 
 
-def _is_categorical(column: Column, description: str) -> bool:
-    """Text is, unless it spells out decimal numbers."""
-    if isinstance(column, Values):
-        return False
-    if column.declared:
-        return True
-    numbers = [name for name in column.names if NUMBER.fullmatch(name)]
-    if len(numbers) == len(column.names) and any("." in name for name in numbers):
-        return False
-    if len(numbers) > max(MAX_RANKED_LEVELS, len(column.names) / 2):
+def _read_text(column: Column, description: str) -> Column:
+    """Text as the amounts or times that it spells. Levels that remain are categories."""
+    if isinstance(column, Values) or column.declared:
+        return column
+    if text.spells_amounts(column, MAX_RANKED_LEVELS):
+        return text.read_numbers(column)
+    if (times := text.read_times(column)) is not None:
+        return times
+    figures = sum(bool(text.FIGURES.fullmatch(name)) for name in column.names)
+    if figures > max(MAX_RANKED_LEVELS, len(column.names) / 2):
         warnings.warn(
-            f"X's {description} is text that mostly looks like numbers, and is read as categories. "
-            "Convert it if it holds amounts, or list it in categorical_features.",
+            f"X's {description} is text that mostly looks like numbers or dates, and is read as "
+            "categories. Convert it if its order matters, or list it in categorical_features.",
             stacklevel=2,
         )
-    return True
+    return column
 
 
 def _assemble(source: Source, columns: Mapping[int, np.ndarray]) -> Any:
@@ -194,6 +198,10 @@ def _naming(source: Source, index: int) -> Iterator[None]:
 
 def _is_named(source: Source) -> bool:
     return source.labels is not None and all(isinstance(label, str) for label in source.labels)
+
+
+def _are_positions(labels: tuple[str, ...]) -> bool:
+    return all(label == str(position) for position, label in enumerate(labels))
 
 
 def _describe_mismatch(fitted: tuple[str, ...], given: tuple[str, ...]) -> str:

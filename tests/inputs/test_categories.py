@@ -153,8 +153,9 @@ def test_marks_that_name_no_column_are_refused(marks):
         classifier(categorical_features=marks).fit(column([0, 1]), [0, 1])
 
 
-def test_text_that_may_be_amounts_is_warned_of_unless_marked(recwarn):
-    X = pd.DataFrame({"charge": [" ", *(f"{value}.5" for value in range(99))]})
+@pytest.mark.parametrize("form", ["{}.5", "${}.50", "1,{:03}", "{}%", "31/12/19{:02}"])
+def test_text_that_may_be_amounts_is_warned_of_unless_marked(recwarn, form):
+    X = pd.DataFrame({"charge": ["waived", *map(form.format, range(99))]})
     regressor(categorical_features=["charge"]).fit(X, np.arange(100))
     assert not recwarn
     with pytest.warns(UserWarning, match="column 'charge'.*looks like numbers"):

@@ -163,3 +163,22 @@ def test_names_on_one_side_only_are_warned_of():
 def test_bad_x_is_refused_with_its_cause(X, message):
     with pytest.raises((ValueError, TypeError), match=message):
         classifier().fit(X, [0, 1])
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_unsorted_sparse_counts_are_only_read(dtype):
+    # CountVectorizer leaves indices unsorted, and joblib's workers get read-only arrays.
+    y = np.arange(40) % 2
+    counts = np.c_[1 + y, 3 + 0 * y].ravel().astype(dtype)
+    X = sparse.csr_array((counts, np.tile([1, 0], 40), np.arange(0, 81, 2)))
+    for array in (X.data, X.indices, X.indptr):
+        array.flags.writeable = False
+    assert_array_equal(classifier().fit(X, y).predict(X), y)
+
+
+def test_labels_that_are_not_strings_are_checked_unless_they_are_positions():
+    X = pd.DataFrame([[0, 1], [1, 0]], columns=[2030, 2031])
+    model = regressor(**EXACT).fit(X, [0, 1])
+    assert_array_equal(model.predict(pd.DataFrame(X.to_numpy())), [0, 1])
+    with pytest.raises(ValueError, match="now missing:\n- 2030"):
+        model.predict(X.set_axis([2031, 2032], axis=1))

@@ -101,7 +101,8 @@ def test_an_instant_is_the_same_in_any_time_zone(convert):
     [
         (TIMES, STEP),
         (STEP, TIMES),
-        (TIMES, TIMES.astype(str)),
+        (TIMES, TIMES.dt.strftime("%d/%m/%Y")),
+        (TIMES, TIMES.dt.tz_localize("UTC").astype(str)),
         (TIMES, TIMES.dt.tz_localize("UTC")),
         (TIMES, TIMES - TIMES[0]),
         (STEP, ["many"] * 20),
