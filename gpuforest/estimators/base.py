@@ -121,9 +121,8 @@ class BaseForest(MultiOutputMixin, ForestParameters):
         if self.max_leaf_nodes is None and not self.ccp_alpha:
             return trees
         forest, criterion = trees.to_host(), state.criterion
-        return backend.load(
-            prune(forest, criterion, state.n_outputs, self.max_leaf_nodes, self.ccp_alpha)
-        )
+        most_leaves = None if self.max_leaf_nodes is None else int(self.max_leaf_nodes)
+        return backend.load(prune(forest, criterion, state.n_outputs, most_leaves, self.ccp_alpha))
 
     def _targets_of_trees(
         self, backend: Backend, state: FittedState, data: TrainingData, indices: range
@@ -172,9 +171,10 @@ class BaseForest(MultiOutputMixin, ForestParameters):
 
     def _adopt(self, state: FittedState, trees: Forest | Placement) -> Self:
         """Become the model with this state and these trees, in one step."""
-        unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        stale = self._attributes(self._state) if self.__sklearn_is_fitted__() else {}
+        others = {name: value for name, value in vars(self).items() if name not in stale}
         fitted = {"_state": state, "_resident": ResidentForest(trees)}
-        self.__dict__ = unfitted | fitted | self._attributes(state)
+        self.__dict__ = others | fitted | self._attributes(state)
         return self
 
     def _attributes(self, state: FittedState) -> dict[str, Any]:

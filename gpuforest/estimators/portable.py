@@ -17,7 +17,6 @@ import gpuforest
 from gpuforest import limits
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.state import FittedState
-from gpuforest.estimators.training import TrainingData
 from gpuforest.export import model_file
 from gpuforest.export.checks import check_forest, require, require_range, require_shape
 from gpuforest.export.scikit_learn import ColumnEncoder, LazyTrees
@@ -101,12 +100,6 @@ class Portable(BaseForest):
             n_classes=tuple(map(len, state.classes)) or (1,) * state.n_outputs,
             hard_votes=self._query(state).votes is not None,
         )
-
-    def _training_data(self, X: Any, y: Any, need_out_of_bag: bool = True) -> TrainingData:
-        data = super()._training_data(X, y, need_out_of_bag)
-        # Kernels index the rows by the bags, and a file alone cannot show that the two agree.
-        require(data.bags.rows == data.matrix.shape[0], "The model's bags do not fit its data.")
-        return data
 
     def _check_state(self, state: Any, forest: Forest) -> None:
         """ValueError unless the parts of a loaded model, each of the right type, agree."""

@@ -61,6 +61,8 @@ def prepare(
             raise ValueError("warm_start cannot add columns to categorical_features.")
         schema = previous.schema
         same = _matrix_if_same(previous, source, targets, kept)
+        if same is None:
+            _refuse_leaks(previous, source)
         matrix = replace(schema.encode(source), kept=kept) if same is None else same
         mark = previous.fingerprint if same is not None and bags == previous.bags else None
     state = FittedState(
@@ -79,6 +81,9 @@ def recover(state: FittedState, source: Source, y: Any) -> TrainingData:
         n_channels = _count_channels(y, classes)
         targets, kept = weigh(y, n_channels, state.sample_weight, state.class_weight)
         if (matrix := _matrix_if_same(state, source, targets, kept)) is not None:
+            # Kernels index the rows by the bags, and a file alone cannot show that the two agree.
+            if state.bags.rows != matrix.shape[0]:
+                raise ValueError("The model's bags do not fit its data.")
             return TrainingData(matrix, targets, state.bags)
     raise ValueError(
         "X and y are not the training data. Out-of-bag results need the rows that were given "
@@ -118,6 +123,17 @@ def _check_counts(y: np.ndarray) -> None:
 def _categorical_columns(state: FittedState) -> set[int]:
     encodings = state.schema.encodings
     return {index for index in encodings if isinstance(encodings[index], Categories)}
+
+
+def _refuse_leaks(state: FittedState, source: Source) -> None:
+    """Rows of the first fit that came again would find their own targets in the encoding."""
+    for index, encoding in state.schema.encodings.items():
+        if isinstance(encoding, Categories) and encoding.gives_away(state.bags.rows):
+            raise ValueError(
+                "A warm start needs the same data and weights here, because the "
+                f"{len(encoding.names):,} rare levels of {source.describe(index)} are encoded by "
+                "the first fit's targets. Fit without warm_start, or encode the column beforehand."
+            )
 
 
 def _matrix_if_same(

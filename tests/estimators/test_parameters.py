@@ -123,3 +123,9 @@ def test_both_back_ends_agree_with_weights_and_two_outputs(model, cupy):
     assert_array_equal(on_cpu.predict(X), on_gpu.predict(X))
     assert_array_equal(on_cpu.apply(X), on_gpu.apply(X))
     assert_array_equal(on_cpu._state.oob_values, on_gpu._state.oob_values)
+
+
+def test_narrow_numpy_integers_mean_what_python_integers_do():
+    counts = {"n_estimators": 3, "max_leaf_nodes": 5, "max_samples": 100, "max_bins": 100}
+    narrow = {name: np.uint8(count) for name, count in counts.items()}
+    assert_same_trees(*(classifier(**given).fit(*noisy_data()) for given in (narrow, counts)))

@@ -150,3 +150,9 @@ def test_a_pickle_is_much_smaller_than_scikit_learns(make, ratio):
     ours = make(n_estimators=5).fit(X, y)
     theirs = getattr(ensemble, type(ours).__name__)(5, random_state=0).fit(X, y)
     assert len(pickle.dumps(theirs)) > ratio * len(pickle.dumps(ours))
+
+
+def test_a_fit_keeps_attributes_that_are_not_its_own():
+    model = classifier()
+    model.set_by_a_subclass_ = 7
+    assert model.fit(*noisy_data()).set_by_a_subclass_ == 7

@@ -48,8 +48,15 @@ def test_no_more_trees_warns_but_can_add_the_out_of_bag_score():
         model.set_params(n_estimators=3).fit(X, y)
 
 
-def test_other_data_adds_trees_and_keeps_the_classes_and_encodings():
+def test_other_data_is_refused_where_rare_levels_would_give_its_targets_away():
     X, y = table_with_categories()
+    model = classifier(n_estimators=3, warm_start=True).fit(X[:190], y[:190])
+    with pytest.raises(ValueError, match="40 rare levels of column 'shop'"):
+        model.set_params(n_estimators=6).fit(X, y)
+
+
+def test_other_data_adds_trees_and_keeps_the_classes_and_encodings():
+    X, y = table_with_categories(900)
     model = classifier(n_estimators=3, warm_start=True, oob_score=True).fit(X, y)
     leaves = model.apply(X)
     model.set_params(n_estimators=6, oob_score=False).fit(X[y > 0], y[y > 0])
