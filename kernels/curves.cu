@@ -5,7 +5,8 @@
 #include "walking.cuh"
 
 // A row's error, scaled, from the totals of this many answers. They lie `pitch` apart.
-DEVICE double error_of(const Errors& errors, i64 row, const double* totals, i64 pitch, int answers) {
+DEVICE double error_of(const Errors& errors, i64 row, const double* totals, i64 pitch,
+                       int answers) {
     double error = 0;
     for (int output = 0; output < errors.outputs; ++output) {
         if (errors.squared) {
@@ -34,8 +35,9 @@ DEVICE double error_of(const Errors& errors, i64 row, const double* totals, i64 
 // Shared: the counters of (tree, band), for as many trees at a time as have a slot for each.
 //         Otherwise the first trees would keep the slots, and all rows would contend for the same
 //         few global counters in each later one.
-extern "C" __global__ void __launch_bounds__(256, 4) trace_errors(
-    Trees trees, Errors errors, const int* leaves, int rows, double* totals, i64* changes) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    trace_errors(Trees trees, Errors errors, const int* leaves, int rows, double* totals,
+                 i64* changes) {
     __shared__ Counters counters;
     const int trees_per_round = Counters::SLOTS / (errors.bands + 1);
     const i64 row = thread_in_grid();

@@ -63,6 +63,7 @@ struct Counters {
         __syncthreads();
         for (int slot = threadIdx.x; slot < SLOTS; slot += blockDim.x)
             if (const u64 amount = u64(high[slot]) << 32 | low[slot])
-                atomicAdd(reinterpret_cast<u64*>(sums) + u64(owner[slot] - 1) * SLOTS + slot, amount);
+                atomicAdd(reinterpret_cast<u64*>(sums) + u64(owner[slot] - 1) * SLOTS + slot,
+                          amount);
     }
 };

@@ -48,8 +48,8 @@ DEVICE Key key_of(Value value) {
     return bits < 0 ? -magnitude : magnitude;
 }
 
-DEVICE double value_of(Key key) {
-    return key < 0 ? -Format<Value>::magnitude(-key) : Format<Value>::magnitude(key);
+template <class Float = Value> DEVICE double value_of(typename Format<Float>::Key key) {
+    return key < 0 ? -Format<Float>::magnitude(-key) : Format<Float>::magnitude(key);
 }
 
 // A block of X, in C or Fortran order.

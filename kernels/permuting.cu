@@ -19,8 +19,8 @@ DEVICE u32 outside_bag(const u32* in_bag, int rows, int word) {
 // Count the out-of-bag rows of each tree, and before each word that holds some.
 //
 // Grid: one block per tree.
-extern "C" __global__ void __launch_bounds__(256) rank_rows(
-    const u32* in_bag, int rows, int* ranks, int* counts) {
+extern "C" __global__ void __launch_bounds__(256)
+    rank_rows(const u32* in_bag, int rows, int* ranks, int* counts) {
     const int words = (rows + 31) / 32;
     const i64 first = i64(blockIdx.x) * words;
     const int count = Block::scan(
@@ -53,8 +53,8 @@ struct Rings {
 };
 
 // Grid: x over rows, y over trees.
-extern "C" __global__ void __launch_bounds__(256) fill_rings(
-    const u32* in_bag, int rows, const int* ranks, Rings rings) {
+extern "C" __global__ void __launch_bounds__(256)
+    fill_rings(const u32* in_bag, int rows, const int* ranks, Rings rings) {
     const i64 row = thread_in_grid();
     if (row >= rows) return;
     const i64 first = i64(blockIdx.y) * ((rows + 31) / 32);
@@ -66,8 +66,8 @@ extern "C" __global__ void __launch_bounds__(256) fill_rings(
 }
 
 // Unless errors are squared, the trees' values are votes.
-DEVICE double rise_in_error(
-    const Trees& trees, const Errors& errors, int tree, i64 row, int output, int leaf, int moved) {
+DEVICE double rise_in_error(const Trees& trees, const Errors& errors, int tree, i64 row, int output,
+                            int leaf, int moved) {
     const i64 cell = row * errors.outputs + output;
     const int label = errors.labels ? errors.labels[cell] : -1;
     if (!errors.squared)
@@ -98,8 +98,8 @@ DEVICE int group_of(const Permutation& permutation, int feature) {
 
 // Call visit(group, leaf) for each group whose permutation turns the row `own` off its path.
 template <class DonorOf, class Visit>
-DEVICE void each_detour(
-    const Tree& tree, const Permutation& permutation, const Key* own, DonorOf donor_of, Visit visit) {
+DEVICE void each_detour(const Tree& tree, const Permutation& permutation, const Key* own,
+                        DonorOf donor_of, Visit visit) {
     u64 turned = 0;  // a bit for each group, modulo 64, that has turned further up
     int node = tree.root;
     while (node >= 0) {
@@ -134,8 +134,8 @@ DEVICE void each_detour(
 //         together walk the same tree, which stays in L2, and near the root a warp's donors are
 //         neighbours in the ring.
 // Shared: the counters; and, if they fit, the threads' rows at an odd pitch.
-extern "C" __global__ void __launch_bounds__(256) sum_rises(
-    Trees trees, Errors errors, Rings rings, Permutation permutation) {
+extern "C" __global__ void __launch_bounds__(256)
+    sum_rises(Trees trees, Errors errors, Rings rings, Permutation permutation) {
     extern __shared__ __align__(16) u8 shared[];
     __shared__ Counters counters;
     counters.clear();

@@ -4,15 +4,24 @@
 #pragma once
 #include "fit.cuh"
 #include "keys.cuh"
+#include "teams.cuh"
 
 // The nearest float32, with the denormals that a plain conversion would flush.
 DEVICE double narrowed(double value) {
     return fabs(value) < 0x1p-126 ? rint(value * 0x1p149) * 0x1p-149 : double(float(value));
 }
 
-DEVICE double just_below(double value) {
-    const i64 key = Format<double>::key_at_most(value) - 1;
-    return key < 0 ? -Format<double>::magnitude(-key) : Format<double>::magnitude(key);
+// Move a point, if its neighbours allow, to where rounding takes no value across it.
+DEVICE double at_rounding_boundary(double point, double below, double above) {
+    const double low = narrowed(below);
+    const double high = narrowed(above);
+    if (low == high || low == -infinity() || high == infinity() || (low == below && high == above))
+        return point;
+    const int left =
+        min(Format<float>::key_at_most(narrowed(point)), Format<float>::key_at_most(high) - 1);
+    const double middle = (value_of<float>(left) + value_of<float>(left + 1)) / 2;
+    if (narrowed(middle) == value_of<float>(left)) return middle;
+    return value_of<double>(Format<double>::key_at_most(middle) - 1);
 }
 
 struct Threshold {
@@ -61,13 +70,7 @@ DEVICE Threshold threshold_of(const Fit& fit, const Split& split, int feature) {
         fit.extra_trees ? split.drawn : bounds.point_between(split.low_code, split.high_code, 0.5);
     const int last = bounds.last_at_most(point, split.low_code, split.high_code);
     const double below = bounds.upper[last];
-    const double above = bounds.lower[last + 1];
-    point = fmax(point, below);
-
-    // Where float32 keeps the neighbouring training values apart, keep each on its side of it too.
-    const double least = fmax(below, narrowed(below));
-    const double limit = fmin(above, narrowed(above));
-    if (least < limit) point = fmin(fmax(point, least), just_below(limit));
+    point = at_rounding_boundary(Most()(point, below), below, bounds.lower[last + 1]);
     return {point, narrowed(bounds.upper[split.low_code]) > point ||
                        narrowed(bounds.lower[split.high_code]) <= point};
 }

@@ -219,8 +219,11 @@ class Oracle:
         point = max(point, below)
         with np.errstate(all="ignore"):
             r = {x: float(np.float32(x)) for x in (a, b, below, above)}
-        if r[below] < r[above]:
-            point = min(max(point, r[below]), float(np.nextafter(r[above], -inf)))
+            if -inf < r[below] < r[above] < inf and (r[below], r[above]) != (below, above):
+                left = min(np.float32(point), np.nextafter(np.float32(above), np.float32(-inf)))
+                point = (float(left) + float(np.nextafter(left, np.float32(inf)))) / 2
+                if np.float32(point) != left:
+                    point = float(np.nextafter(point, -inf))
         return point, not r[a] <= point < r[b]
 
     def leaf(self, rows, pure):

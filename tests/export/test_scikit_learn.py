@@ -188,3 +188,11 @@ def test_two_merged_rows_in_a_long_table_are_not_missed(family, device, emulated
     model = getattr(gpuforest, family)(1, bootstrap=False, device=device).fit(x, y)
     with pytest.raises(ValueError, match="column 0"):
         model.to_sklearn()
+
+
+def test_new_values_midway_between_training_values_keep_their_side(device):
+    grid = np.round(37 + np.arange(400) / 100, 2)[:, None]
+    model = gpuforest.RandomForestRegressor(1, bootstrap=False, device=device)
+    model.fit(grid[::2], np.arange(200))
+    assert_array_equal(model.to_sklearn().predict(grid), np.arange(400) // 2)
+    assert_array_equal(model.predict(grid), np.arange(400) // 2)

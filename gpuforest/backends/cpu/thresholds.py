@@ -28,8 +28,17 @@ def place_thresholds(
         below = codes.upper(feature, last)
         point = np.maximum(point, below)
     if not codes.fit_float32:
-        above = codes.lower(feature, last + 1)
-        least, limit = np.maximum(below, narrowed(below)), np.minimum(above, narrowed(above))
-        point = np.where(least < limit, np.clip(point, least, np.nextafter(limit, -np.inf)), point)
+        point = _at_rounding_boundary(point, below, codes.lower(feature, last + 1))
         needs_float64 = ~only_missing & ((narrowed(low) > point) | (narrowed(high) <= point))
     return {"threshold": np.where(only_missing, np.inf, point), "needs_float64": needs_float64}
+
+
+def _at_rounding_boundary(point: np.ndarray, below: np.ndarray, above: np.ndarray) -> np.ndarray:
+    """Move each point, if its neighbours allow, to where rounding takes no value across it."""
+    low, high = narrowed(below), narrowed(above)
+    moves = (low < high) & np.isfinite(low) & np.isfinite(high) & ((low != below) | (high != above))
+    with np.errstate(all="ignore"):
+        left = np.minimum(narrowed(point), np.nextafter(high, np.float32(-np.inf)))
+        middle = (left.astype(np.float64) + np.nextafter(left, np.float32(np.inf))) / 2
+        boundary = np.where(narrowed(middle) == left, middle, np.nextafter(middle, -np.inf))
+    return np.where(moves, boundary, point)
