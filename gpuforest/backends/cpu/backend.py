@@ -19,7 +19,6 @@ from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.marks import Marks, entries_if_few
 from gpuforest.backends.cpu.neighbours import CpuLeafIndex
 from gpuforest.backends.cpu.predicting import CpuTrees
-from gpuforest.backends.cpu.rectangles import CELLS_WORTH_A_BLOCK
 from gpuforest.backends.cpu.splitting import Splitter
 from gpuforest.backends.cpu.summands import Observations
 from gpuforest.backends.cpu.workers import Workers
@@ -39,6 +38,8 @@ from gpuforest.inputs.matrix import Matrix
 # glibc reuses freed blocks only up to the largest size that it has seen freed, at most 32 MiB.
 # Showing it one spares the temporaries of some megabytes from being faulted in again and again.
 np.empty(31 << 20, np.uint8)
+
+CELLS_WORTH_A_THREAD = 1 << 18
 
 
 @dataclass
@@ -115,7 +116,7 @@ class CpuBackend:
     def _batches(self, trees: range, bags: Bags, rules: Rules) -> list[range]:
         """Batches of even size, the same number for every thread that has enough to do."""
         cells = len(trees) * min(bags.rows, bags.draws) * rules.max_features
-        threads = max(1, min(self.threads, cells // CELLS_WORTH_A_BLOCK))
+        threads = max(1, min(self.threads, cells // CELLS_WORTH_A_THREAD))
         most = max(1, self.batch_rows // min(bags.rows, bags.draws))
         count = min(len(trees), -(-len(trees) // (most * threads)) * threads)
         bounds = [len(trees) * batch // count for batch in range(count + 1)]

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuforest.backends.cpu.rectangles import pieces
 from gpuforest.backends.cpu.workers import Workers
@@ -70,10 +72,8 @@ def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
     X = X.by_columns()
     rows, features = X.shape
 
-    def bin_columns(columns: slice) -> tuple[list[Bins], np.ndarray]:
-        values = _transpose(X.block(columns=columns))
-        if (nonzeros := _Nonzeros.if_few(values, max_bins)) is not None:
-            values = nonzeros.compact
+    def bin_columns(columns: slice) -> tuple[list[Bins], np.ndarray, _Nonzeros | None]:
+        values, nonzeros = _read(X, columns, max_bins)
         values = _checked(values, columns.start)
         codes = np.empty(values.shape, np.uint16)
         parts = []
@@ -81,18 +81,24 @@ def bin_matrix(X: Matrix, max_bins: int, threads: int) -> Binned:
             workers.check()
             found, codes[part] = _bin(values[part], max_bins)
             parts.append(found)
-        return parts, codes if nonzeros is None else nonzeros.spread(codes)
+        return parts, codes, nonzeros
 
     shared_out = max(CELLS_IN_CACHE // rows, -(-features // threads))
     groups = pieces(features, min(CELLS_PER_READ // rows, shared_out))
     codes = np.empty((features, rows), np.uint8)
     parts = []
     with Workers(threads) as workers:
-        for columns, (more, found) in zip(groups, workers.map(bin_columns, groups), strict=True):
+        results = workers.map(bin_columns, groups)
+        for columns, (more, found, nonzeros) in zip(groups, results, strict=True):
             if any(part.code_dtype.itemsize > codes.itemsize for part in more):
                 narrow, codes = codes[: columns.start], np.empty(codes.shape, np.uint16)
                 codes[: columns.start] = np.where(narrow == 255, np.uint16(MISSING), narrow)
-            codes[columns] = found  # Narrowing keeps missing the largest value.
+            # Narrowing keeps missing the largest value.
+            if nonzeros is None:
+                codes[columns] = found
+            else:
+                codes[columns] = found[:, -1:].astype(codes.dtype)
+                codes[columns].ravel()[nonzeros.places] = found.take(nonzeros.slots)
             parts += more
     bins = Bins.concatenate(parts)
     return Binned(codes.T, bins.bin_start, bins.lower, bins.upper)
@@ -115,35 +121,37 @@ def _checked(values: np.ndarray, first_column: int) -> np.ndarray:
     return np.asarray(values) + 0
 
 
-class _Nonzeros:
-    """Columns of mostly zeros, shortened to their other values and one zero or more.
+class _Nonzeros(NamedTuple):
+    """Flat indices of the same values in full columns, and in shortened ones."""
 
-    They have the same bins as the full columns, as long as every value has its own code.
+    places: NDArray[np.int64]
+    slots: NDArray[np.int64]
+
+
+def _read(X: Matrix, columns: slice, max_bins: int) -> tuple[np.ndarray, _Nonzeros | None]:
+    """Some columns. If mostly zeros, they are shortened to their other values and a zero or more.
+
+    Those have the same bins as the full columns, as long as every value has its own code.
     """
-
-    def __init__(self, values: np.ndarray, places: np.ndarray, bounds: np.ndarray) -> None:
-        counts = np.diff(bounds)
-        self.compact = np.zeros((len(values), counts.max() + 1), values.dtype)
-        offsets = np.arange(len(values)) * self.compact.shape[1] - bounds[:-1]
-        self._slots = np.arange(len(places)) + np.repeat(offsets, counts)
-        self._places, self._shape = places, values.shape
-        self.compact.put(self._slots, values.take(places))
-
-    @classmethod
-    def if_few(cls, values: np.ndarray, max_bins: int) -> _Nonzeros | None:
-        columns, rows = values.shape
-        nonzero = values != 0
-        if np.count_nonzero(nonzero) > values.size // 4:
-            return None
+    rows, count = X.shape[0], columns.stop - columns.start
+    if sparse.issparse(X.data) and X.data.has_canonical_format:
+        stored = X.data[:, columns] if X.kept is None else X.data[:, columns][X.kept]
+        bounds, others = stored.indptr, stored.data
+        places = np.repeat(np.arange(count) * rows, np.diff(bounds)) + stored.indices
+    else:
+        values = _transpose(X.block(columns=columns))
+        if np.count_nonzero(nonzero := values != 0) > values.size // 4:
+            return values, None
         places = np.flatnonzero(nonzero)
-        bounds = places.searchsorted(np.arange(columns + 1) * rows)
-        return cls(values, places, bounds) if np.diff(bounds).max() < min(rows, max_bins) else None
-
-    def spread(self, compact_codes: NDArray[np.uint16]) -> NDArray[np.uint16]:
-        codes = np.empty(self._shape, np.uint16)
-        codes[:] = compact_codes[:, -1:]
-        codes.put(self._places, compact_codes.take(self._slots))
-        return codes
+        bounds, others = places.searchsorted(np.arange(count + 1) * rows), values.take(places)
+    lengths = np.diff(bounds)
+    if lengths.max() >= min(rows, max_bins):
+        return _transpose(X.block(columns=columns)), None
+    shortened = np.zeros((count, lengths.max() + 1), X.dtype)
+    offsets = np.arange(count) * shortened.shape[1] - bounds[:-1]
+    slots = np.arange(len(places)) + np.repeat(offsets, lengths)
+    shortened.ravel()[slots] = others
+    return shortened, _Nonzeros(places, slots)
 
 
 def _bin(values: np.ndarray, max_bins: int) -> tuple[Bins, NDArray[np.uint16]]:

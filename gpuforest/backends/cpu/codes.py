@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.rectangles import Block, take
+from gpuforest.backends.cpu.rectangles import Block, pieces, take
 from gpuforest.backends.interface import Binned
 
 SAMPLED_ROWS = 256
@@ -50,15 +50,14 @@ class Codes:
         """(rows, candidates, nodes) codes of (candidates, nodes) features."""
         cells = block.cells(len(features), self._cells.dtype)
         rows = block.rows if self._row_step == 1 else block.rows * self._row_step
-        rows, offsets = np.broadcast_arrays(rows[:, None], features * self._feature_step)
+        rows, offsets = rows[:, None], features[None] * self._feature_step
         # Gather along the axis that is outermost in memory, so that the indices stay in cache.
         axes = (1, 2, 0) if block.tall else (0, 1, 2)
         rows, offsets, result = (array.transpose(axes) for array in (rows, offsets, cells))
-        step = max(1, CELLS_PER_GATHER // result[0].size)
-        for first in range(0, len(result), step):
-            piece = slice(first, first + step)
-            index = np.add(rows[piece], offsets[piece], order="C")
-            self._cells.take(index, out=result[piece], mode="wrap")
+        for part in pieces(len(result), CELLS_PER_GATHER // result[0].size):
+            terms = (rows, offsets[part]) if block.tall else (rows[part], offsets)
+            index = np.add(*terms, order="C")
+            self._cells.take(index, out=result[part], mode="wrap")
         return cells
 
     def lower(self, features: NDArray[np.int64], codes: np.ndarray) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ place, left child first. So the finished array lists every leaf's samples from l
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tree_keys
 from gpuforest.backends.cpu.leaves import LeafMaker
 from gpuforest.backends.cpu.rectangles import (
-    CELLS_WORTH_A_BLOCK,
     Block,
     Samples,
     similar_sizes,
@@ -38,8 +37,6 @@ class Nodes(NamedTuple):
     """Numbered within the batch."""
     key: Keys
     depth: NDArray[np.int64]
-    variety: NDArray[np.uint8]
-    """1 if pure; else how many classes there are, or 2 if that is not known."""
 
 
 class Splits(NamedTuple):
@@ -57,8 +54,9 @@ class Splits(NamedTuple):
     point: NDArray[np.float64]
 
 
-# A block pays for as many classes as any of its nodes has, so nodes are grouped by variety.
-KINDS = np.searchsorted([2, 3, 4, 8, 16, 32], np.arange(65)).astype(np.uint8)
+# Nodes this many times smaller than the largest are set aside, so that planning need not sort them.
+SIZES_IN_PLAY = 8
+NODES_WORTH_SETTING_ASIDE = 256
 
 NO_SPLITS = Splits._make(np.empty(0, dtype) for dtype in [int] * 6 + [bool, float])
 
@@ -66,7 +64,7 @@ Table = TypeVar("Table", Nodes, Splits)
 
 
 def _select(table: Table, index: np.ndarray) -> Table:
-    return table._make(column.take(index) for column in table)
+    return type(table)(*(column.take(index) for column in cast(Any, table)))
 
 
 def _concatenate(tables: Sequence[Table]) -> Table:
@@ -97,45 +95,47 @@ class Batch:
             tree=np.arange(len(trees)),
             key=hash_of(tree_keys(bags.seed, trees), ROOT),
             depth=np.zeros_like(size),
-            variety=observations.differ(samples.rows(samples.packed), start) + np.uint8(1),
         )
         self._bag_weight = np.zeros(len(trees))
 
     def grow(self, leaf_maker: LeafMaker) -> Forest:
-        frontier = self._still_open(self._roots)
-        splits = [NO_SPLITS]
+        samples = self._samples
+        mixed = self._observations.differ(samples.rows(samples.packed), self._roots.start)
+        frontier, splits = self._still_open(self._roots, mixed), [NO_SPLITS]
         while len(frontier.size):
-            ready, waiting = self._plan(frontier)
-            results = [self._split(_select(frontier, nodes)) for nodes in ready]
-            splits.append(_concatenate([made for made, _ in results]))
-            children = self._still_open(_concatenate([children for _, children in results]))
-            frontier = _concatenate([_select(frontier, waiting), children])
+            if len(frontier.size) < NODES_WORTH_SETTING_ASIDE:
+                frontier = self._advance(frontier, splits)
+                continue
+            floor, aside = frontier.size.max() // SIZES_IN_PLAY, []
+            while frontier.size.max(initial=0) > 2 * floor:
+                small = frontier.size <= floor
+                aside.append(_select(frontier, np.flatnonzero(small)))
+                frontier = self._advance(_select(frontier, np.flatnonzero(~small)), splits)
+            frontier = _concatenate([frontier, *aside])
         return self._assemble(_concatenate(splits), leaf_maker)
 
-    def _still_open(self, nodes: Nodes) -> Nodes:
+    def _still_open(self, nodes: Nodes, mixed: NDArray[np.bool_]) -> Nodes:
         rules = self._rules
         allowed = (nodes.size >= rules.min_rows_to_split) & (nodes.depth < rules.max_depth)
-        return _select(nodes, np.flatnonzero(allowed & (nodes.variety > 1)))
+        return _select(nodes, np.flatnonzero(allowed & mixed))
 
-    def _plan(self, frontier: Nodes) -> tuple[list[np.ndarray], np.ndarray]:
-        """The blocks to split now, and the nodes that wait for more of their size to join them."""
-        lanes, cells = self._splitter.cells_per_row, self._splitter.block_cells
-        kind = KINDS.take(frontier.variety)
-        largest = int(frontier.size.max())
-        if frontier.size.sum() * lanes(largest) < CELLS_WORTH_A_BLOCK:
-            kind[:] = 0
-        ready, waiting = [], np.ones(len(kind), bool)
-        for each in range(kind.min(), kind.max() + 1):
-            members = np.flatnonzero(kind == each)
-            size = frontier.size[members]
-            for nodes, worthwhile in similar_sizes(size, lanes, cells, self._splitter.most_nodes):
-                if worthwhile or size[nodes[0]] == largest:
-                    ready.append(members[nodes])
-                    waiting[ready[-1]] = False
-        return ready, np.flatnonzero(waiting)
+    def _advance(self, frontier: Nodes, splits: list[Splits]) -> Nodes:
+        """Split the largest nodes and any that fill a block. The rest wait for more to join."""
+        splitter = self._splitter
+        parts: list[Nodes] = []
+        blocks = similar_sizes(
+            frontier.size, splitter.cells_per_row, splitter.block_cells, splitter.most_nodes
+        )
+        for members, worthwhile in blocks:
+            nodes = _select(frontier, members)
+            if worthwhile or not parts:
+                made, nodes = self._split(nodes)
+                splits.append(made)
+            parts.append(nodes)
+        return _concatenate(parts)
 
     def _split(self, nodes: Nodes) -> tuple[Splits, Nodes]:
-        """Split a block of nodes. Returns the splits made, and two children for every node."""
+        """Split a block of nodes. Returns the splits made, and the children that are still open."""
         observations = self._observations
         lanes = self._splitter.cells_per_row(int(nodes.size[0]))
         block = Block(self._samples, nodes.start, nodes.size, lanes)
@@ -156,8 +156,8 @@ class Batch:
         middle, stop = nodes.start + left_size, nodes.start + nodes.size
         splits = Splits(nodes.start, middle, stop, cuts.feature, *routing, cuts.point)
         made = cuts.score > -np.inf
-        variety = [
-            made * observations.variety(y, side, self._samples.rows(self._samples.packed[member]))
+        mixed = [
+            made & observations.mixed(y, side, self._samples.rows(self._samples.packed[member]))
             for side, member in [(goes_left, nodes.start), (~goes_left, stop - 1)]
         ]
         children = Nodes(
@@ -166,8 +166,8 @@ class Batch:
             np.concatenate([nodes.tree] * 2),
             hash_of(nodes.key, [[LEFT], [RIGHT]]).ravel(),
             np.concatenate([nodes.depth + 1] * 2),
-            np.concatenate(variety),
         )
+        children = self._still_open(children, np.concatenate(mixed))
         return splits if made.all() else _select(splits, np.flatnonzero(made)), children
 
     def _routing(

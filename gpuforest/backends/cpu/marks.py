@@ -86,18 +86,33 @@ class Marks:
 
         return known, (np.count_nonzero(sure) + np.count_nonzero(unsure)) / sure.size
 
-    def of_lanes(self, rows: np.ndarray, real: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """(nodes, candidates, rows) marks of (nodes, rows) rows in (nodes, candidates) features."""
-        marks = np.empty((*features.shape, rows.shape[1]), np.uint8)
-        starts = np.multiply(rows, self._bytes.shape[1], order="C")[:, None]
-        offsets = features[:, :, None] >> 3
-        for nodes in pieces(len(marks), CELLS_PER_GATHER // marks[0].size):
-            for part in pieces(marks.shape[1], CELLS_PER_GATHER // rows.shape[1]):
-                index = starts[nodes] + offsets[nodes, part]
-                self._bytes.take(index, out=marks[nodes, part], mode="wrap")
-        marks &= _bit(features)[:, :, None]
-        marks *= np.ascontiguousarray(real).view(np.uint8)[:, None]
-        return marks != 0
+    def among(self, rows: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The flat places and the features of the marks that (rows, nodes) rows have in `features`.
+
+        Those are (nodes, candidates).
+        """
+        nodes, words = len(features), self._words.shape[1]
+        wanted = np.zeros((nodes, 64 * words), bool)
+        np.put_along_axis(wanted, features, True, axis=1)
+        mask = np.packbits(wanted, axis=1, bitorder="little").view(np.uint64)
+        found = []
+        for part in pieces(len(rows), 2 * CELLS_PER_GATHER // mask.size):
+            marks = self._words.take(rows[part], axis=0, mode="wrap")
+            marks &= mask
+            word = np.flatnonzero(marks != 0)
+            found.append((word + part.start * mask.size, marks.take(word)))
+        word, marks = map(np.concatenate, zip(*found, strict=True))
+        # Peel the lowest bit off every word, until none is left.
+        bits = [word[:0]]
+        while len(word):
+            below = marks - 1
+            bits.append(word * 64 + np.bitwise_count(below & ~marks))
+            marks &= below
+            more = np.flatnonzero(marks != 0)
+            word, marks = word.take(more), marks.take(more)
+        bit = np.concatenate(bits)
+        place = bit // (64 * words)
+        return place, bit - place * (64 * words)
 
     def _unpack(self, words: np.ndarray) -> NDArray[np.bool_]:
         count = len(self._many_valued)

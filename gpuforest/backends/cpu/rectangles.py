@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 # The NumPy calls of one more block cost about as much as this many cells of padding.
 CELLS_OF_PADDING = 1 << 15
-CELLS_WORTH_A_BLOCK = 1 << 18
+CELLS_WORTH_A_BLOCK = 1 << 19
 
 
 class Samples:
@@ -52,10 +52,11 @@ def similar_sizes(
     """
     ranked = np.sort(-size << 32 | np.arange(len(size)))
     order, size = ranked & 0xFFFFFFFF, -(ranked >> 32)
-    rows_so_far = np.cumsum(size)
+    # Python reads single items from a memoryview much faster than from an array.
+    rows_so_far = np.cumsum(size).data
 
-    def padding(first: int, more: int) -> int:
-        return more * size[first] - (rows_so_far[first + more] - rows_so_far[first])
+    def padding(first: int, width: int, more: int) -> int:
+        return more * width - (rows_so_far[first + more] - rows_so_far[first])
 
     first = 0
     while first < len(size):
@@ -63,7 +64,7 @@ def similar_sizes(
         lanes = lanes_at(width)
         most = min(len(size) - first, most_nodes, cells // (width * lanes))
         allowed = CELLS_OF_PADDING // lanes
-        count = 1 + bisect_right(range(1, most), allowed, key=partial(padding, first))
+        count = 1 + bisect_right(range(1, most), allowed, key=partial(padding, first, width))
         filled = count * width * lanes >= min(cells // 2, CELLS_WORTH_A_BLOCK)
         yield order[first : first + count], filled or count == most_nodes
         first += count

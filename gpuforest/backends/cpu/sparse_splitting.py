@@ -18,6 +18,7 @@ from gpuforest.backends.cpu.splitting import Cuts, Search
 from gpuforest.backends.cpu.sums import Sums
 
 CODE_BITS = 16
+SAMPLED_FEATURES = 256
 
 
 class Listed(Sums):
@@ -83,7 +84,9 @@ class SparseSearch(Search):
         splitter, block = self._splitter, self._block
         splitter.workers.check()
         if block.width > splitter.rows_worth_a_column:
-            features = splitter.draws.first_that_vary(block, self._keys, self._known, 1.0).T.copy()
+            features = splitter.draws.first_that_vary(
+                block, self._keys, self._known, self._share()
+            ).T.copy()
             entries = self._down_columns(features, np.arange(len(features)))
         else:
             features = splitter.draws.candidates(block, self._keys).T.copy()
@@ -105,11 +108,19 @@ class SparseSearch(Search):
         """The entries of (nodes, candidates) features, from the marks of the nodes' rows."""
         block, marks = self._block, self._splitter.draws.marks
         assert marks is not None
-        cell = np.flatnonzero(marks.of_lanes(block.rows.T, block.real.T, features))
-        lane = cell // block.width
-        place = cell - (lane - lane // features.shape[1]) * block.width
-        code = self._splitter.codes.at(block.rows.T.take(place), features.take(lane))
-        return Entries(lane, place, code)
+        nodes, n_features = len(features), self._splitter.codes.n_features
+        rows = np.ascontiguousarray(block.rows)
+        place, feature = marks.among(rows, features)
+        real = np.flatnonzero(block.real.take(place))
+        place, feature = place.take(real), feature.take(real)
+        step = place // nodes
+        node = place - step * nodes
+        lanes = np.empty((nodes, n_features), np.int32)
+        np.put_along_axis(lanes, features, np.arange(features.size).reshape(features.shape), 1)
+        lane = lanes.take(node * n_features + feature).astype(np.int64)
+        return Entries(
+            lane, node * block.width + step, self._splitter.codes.at(rows.take(place), feature)
+        )
 
     def _down_columns(self, features: NDArray[np.int64], nodes: NDArray[np.int64]) -> Entries:
         """The entries of (nodes, candidates) features, from among those of all the rows."""
@@ -131,6 +142,14 @@ class SparseSearch(Search):
         place = np.flatnonzero(block.real.T)
         places[(block.rows + np.arange(0, len(places), n_rows)).T.take(place)] = place
         return places
+
+    def _share(self) -> float:
+        """About what share of the features have entries in a node, judged from some of them."""
+        assert self._splitter.entries is not None
+        bounds, n_rows = self._splitter.entries.indptr, len(self._splitter.codes.matrix)
+        step = 1 + len(bounds) // SAMPLED_FEATURES
+        expected = (bounds[1::step] - bounds[:-1:step]) * (self._block.size.min() / n_rows)
+        return 1 - np.exp(-expected).mean()
 
     def _known(self, features: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lane = self._down_columns(features.T, nodes).lane

@@ -101,8 +101,6 @@ class Observations:
         dtype = np.min_scalar_type(targets.n_channels) if classifies else np.float64
         self._columns = np.ascontiguousarray(targets.y.T, dtype=dtype)
         self._targets = targets
-        few = classifies and len(self._columns) == 1 and targets.n_channels <= 64
-        self._class_bits = np.min_scalar_type(1 << targets.n_channels - 1) if few else None
 
     def y(self, rows: NDArray[np.int64]) -> list[np.ndarray]:
         """Each output's targets, shaped like `rows`."""
@@ -116,16 +114,10 @@ class Observations:
             differ |= np.minimum.reduceat(y, start) < np.maximum.reduceat(y, start)
         return differ
 
-    def variety(self, y: list[np.ndarray], side: np.ndarray, member: np.ndarray) -> np.ndarray:
-        """(nodes,) 1 if the rows on a side are pure. Else 2, or their classes if easily counted.
-
-        `member` is a row on that side.
-        """
-        if self._class_bits is not None:
-            bits = np.left_shift(side, y[0], dtype=self._class_bits)
-            return np.bitwise_count(np.bitwise_or.reduce(bits, axis=0))
+    def mixed(self, y: list[np.ndarray], side: np.ndarray, member: np.ndarray) -> np.ndarray:
+        """(nodes,) whether the targets differ among the rows on a side. `member` is one of them."""
         differs = reduce(np.logical_or, map(np.not_equal, y, self.y(member)))
-        return (differs & side).any(axis=0) + np.uint8(1)
+        return (differs & side).any(axis=0)
 
     def weights(self, block: Block, y: list[np.ndarray], tree: NDArray[np.int64]) -> Weights:
         """`tree` numbers each node's tree among those being grown."""
