@@ -30,7 +30,11 @@ class Codes:
         self._row_step, self._feature_step = (step // codes.itemsize for step in codes.strides)
         self.merges_values = binned.lower is not binned.upper
         bounds = (binned.lower, binned.upper)[: 1 + self.merges_values]
-        self.fit_float32 = all((narrowed(values) == values).all() for values in bounds)
+        self.fit_float32 = all(
+            (narrowed(values[part]) == values[part]).all()
+            for values in bounds
+            for part in pieces(len(values), CELLS_PER_GATHER)
+        )
         # If every value is missing there are no codes, but look-ups must still land somewhere.
         self._lower = binned.lower if len(binned.lower) else np.zeros(1)
         self._upper = binned.upper if len(binned.upper) else np.zeros(1)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.cpu.codes import Codes
 from gpuforest.backends.cpu.marks import entries_if_few
+from gpuforest.backends.cpu.rectangles import Block, Samples
 from gpuforest.backends.interface import Bags, Binned, Rules, Targets
 from gpuforest.inputs.matrix import Matrix
 from tests.backends.cpu.problems import CRITERIA, Problem, assert_same_forest, random_problem
@@ -17,6 +19,11 @@ EVERY_PATH = [
     CpuBackend(1, sorted_rows=0),
     CpuBackend(1, sorted_rows=10**6, block_cells=256),
 ]
+# Lanes are grouped by length at any size. Entries are read down columns, then along rows.
+OTHER_COSTS = [
+    {"CUTS_PER_GROUP": 0, "CUTS_PER_PICKED_CELL": 0, "MARKS_PER_ENTRY": 0},
+    {"MARKS_PER_ENTRY": 10**6},
+]
 
 
 def assert_matches_oracle(problem):
@@ -24,6 +31,9 @@ def assert_matches_oracle(problem):
     expected = oracle.forest(problem.trees)
     for backend in EVERY_PATH:
         assert_same_forest(problem.grow(backend), expected)
+    for costs in OTHER_COSTS:
+        with patch.multiple("gpuforest.backends.cpu.splitting", **costs):
+            assert_same_forest(problem.grow(CpuBackend(1)), expected)
 
 
 def single_tree(X, y, criterion, weight=None, **rules):
@@ -109,6 +119,22 @@ def test_a_tree_on_few_distinct_values_is_that_of_scikit_learn(criterion, weight
     np.testing.assert_allclose(ours.leaf_values(slice(None)), theirs.value[~split, 0])
     if kind is DecisionTreeRegressor:
         np.testing.assert_allclose(ours.leaf_impurity, theirs.impurity[~split])
+
+
+@pytest.mark.parametrize("draws", [127, 128, 181, 182, 32_767, 32_768, 46_341])
+@pytest.mark.parametrize("rows", [2, 256])
+def test_counts_at_the_edges_of_narrow_integers_match_the_oracle(rows, draws):
+    X = np.random.default_rng(0).normal(size=(rows, 1))
+    problem = single_tree(X, X[:, 0] < X.max(), "gini", max_depth=2)
+    assert_matches_oracle(replace(problem, bags=Bags(0, rows, draws)))
+
+
+def test_a_sample_too_large_for_32_bits_keeps_its_row_and_count():
+    counts = np.zeros(2**16 + 1, np.int64)
+    counts[[3, -1]] = 1, 2**15
+    block = Block(Samples([counts]), np.array([0]), np.array([2]), 1)
+    assert block.rows.ravel().tolist() == [3, 2**16]
+    assert block.counts.ravel().tolist() == [1, 2**15]
 
 
 def test_neighbouring_seeds_share_no_trees():
