@@ -19,7 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.reading import Block, Indices, SparseCells
-from gpuforest.backends.cpu.walking import MOVING_SHARE, carry_on
+from gpuforest.backends.cpu.walking import MOVING_SHARE
+from gpuforest.backends.cpu.workers import carry_on
 from gpuforest.forest import Forest
 
 Keys = NDArray[np.uint32] | SparseCells
@@ -29,7 +30,7 @@ ZERO_KEY = 2**31
 # Either side of every threshold's key, those of the infinities included, and never a tie.
 MISSING_LEFT_KEY, MISSING_RIGHT_KEY = 0, ALL_ONES - 1
 # The arrays of a step stay in cache, yet are long enough for threads to share the interpreter.
-WALKERS_PER_PIECE = 1 << 16
+WALKERS_PER_PIECE = 1 << 17
 
 
 def slot_bits(n_features: int) -> int:

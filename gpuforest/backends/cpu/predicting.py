@@ -37,11 +37,11 @@ NODES_PER_BATCH = 1 << 22
 BAG_BYTES_PER_BATCH = 1 << 26
 CELLS_PER_CHUNK = 1 << 21
 ROWS_PER_CHUNK = 1 << 12
-WALKERS_PER_CALL = 1 << 18
+WALKERS_PER_CALL = 1 << 19
 NODES_PER_PACKING = 1 << 16
 VALUES_PER_ADDITION = 1 << 17
 # Less work than this does not repay a thread.
-WALKERS_PER_THREAD = 1 << 15
+WALKERS_PER_THREAD = 1 << 17
 # Packing repays itself from this many walkers on, if few nodes and cells fall to each.
 WALKERS_TO_PACK = 1 << 12
 NODES_PER_WALKER_TO_PACK = 8
@@ -114,10 +114,7 @@ class CpuTrees:
         most_nodes = min(NODES_PER_BATCH, 1 << slot_bits(width)) if packs else 2**62
         most_trees = 8 * BAG_BYTES_PER_BATCH // max(n_rows, 1) if bags else None
         threads = min(self._threads, 1 + walkers // WALKERS_PER_THREAD)
-        chunks = _chunks(n_rows, cells_per_row(X), threads)
-        # glibc keeps as much free memory as twice the largest block that it has unmapped.
-        # Without one this large, each call's arrays fault their pages in afresh.
-        np.empty(8 * 8 * WALKERS_PER_CALL, dtype=np.uint8)
+        chunks = _chunks(n_rows, cells_per_row(X), forest.n_trees, threads)
         with Workers(threads) as workers:
             for run in batches(forest, most_nodes, most_trees):
                 packed = _pack(forest, run, width, workers) if packs else None
@@ -204,11 +201,13 @@ def _outside_bag(bags: Bags, tree: int) -> NDArray[np.bool_]:
     return outside
 
 
-def _chunks(n_rows: int, width: int, threads: int) -> list[slice]:
+def _chunks(n_rows: int, width: int, n_trees: int, threads: int) -> list[slice]:
     """Runs of rows of equal length, the same number for each thread."""
     if n_rows == 0:
         return []
-    longest = max(1, min(ROWS_PER_CHUNK, CELLS_PER_CHUNK // width))
+    # With few trees it takes more rows to fill a call, and threads only hinder short calls.
+    longest = max(ROWS_PER_CHUNK, WALKERS_PER_CALL // n_trees)
+    longest = max(1, min(longest, CELLS_PER_CHUNK // width))
     length = -(-n_rows // (threads * -(-n_rows // (threads * longest))))
     return [slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length)]
 

@@ -13,16 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.reading import Block, Indices, SparseCells
+from gpuforest.backends.cpu.workers import carry_on
 from gpuforest.forest import Forest
 
 # Below this many walkers, NumPy's cost per call outweighs Python's cost per step.
 FEW_WALKERS = 40
 # Finished walkers idle until only this share still moves: dropping them costs as much as a step.
 MOVING_SHARE = 0.6
-
-
-def carry_on() -> None:
-    """The `check` of a walk in the main thread, which Ctrl-C reaches by itself."""
 
 
 def descend(

@@ -12,6 +12,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def carry_on() -> None:
+    """The `check` of work in a process's main thread, which Ctrl-C reaches by itself."""
+
+
 class Workers:
     """A pool for one `with` block. Leaving it, by Ctrl-C too, ends tasks at their next `check`."""
 

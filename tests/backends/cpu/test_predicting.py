@@ -242,7 +242,7 @@ def test_ctrl_c_stops_the_threads_in_the_middle_of_a_walk(monkeypatch):
 
     monkeypatch.setattr(Workers, "check", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
-        CpuTrees(chain(50_000), 2).apply(Matrix(np.full((100_000, 1), 1e9)))
+        CpuTrees(chain(50_000), 2).apply(Matrix(np.full((200_000, 1), 1e9)))
     for thread in set(steps):
         thread.join()
     assert len(steps) < 50_000
