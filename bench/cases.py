@@ -115,7 +115,7 @@ FEATURES = [
 CPU_ONLY = ("cpu",)
 SCALING = [
     Case(
-        "threads", TENTH, 8, task=features.threads, peers=ALONE, devices=CPU_ONLY, least_repeats=2
+        "threads", TENTH, 24, task=features.threads, peers=ALONE, devices=CPU_ONLY, least_repeats=2
     ),
     Case("rows-100k", TENTH, 2, depth=16, peers=ALONE, devices=CPU_ONLY),
     Case("rows-1m", HEADLINE, 2, depth=16, peers=ALONE, devices=CPU_ONLY),

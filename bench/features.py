@@ -122,9 +122,14 @@ def proximities(trial: Trial) -> Result:
 
 
 def threads(trial: Trial) -> Result:
+    def in_processes() -> None:
+        with joblib.parallel_config("loky"):
+            trial.fit(trial.model(threads=2))
+
     calls = {
         "1 thread": trial.fitting(trial.model(threads=1)),
         "2 threads": trial.fitting(trial.model(threads=2)),
+        "2 processes": in_processes,
     }
     return {"seconds": measure(calls, trial.effort)}
 

@@ -129,6 +129,8 @@ def _cpu_targets(figures: Figures) -> Iterator[Target]:
 
     one, two = (figures.seconds("threads", call) for call in ("1 thread", "2 threads"))
     yield Target("Speed of two threads against one", _ratio(one, two), 1.6)
+    two = figures.seconds("threads", "2 processes")
+    yield Target("Speed of two joblib processes against one thread", _ratio(one, two), 1.6)
     one, two = (figures.seconds("dask", call) for call in ("1 worker", "2 workers"))
     yield Target("Speed of two Dask workers against one", _ratio(one, two), 1.6)
     for few, many, step in [

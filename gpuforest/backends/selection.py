@@ -6,12 +6,11 @@ import re
 import warnings
 from functools import cache
 
-from joblib import effective_n_jobs
-
 from gpuforest.backends.cpu import CpuBackend
 from gpuforest.backends.cuda import CudaBackend
 from gpuforest.backends.cuda.device import open_device
 from gpuforest.backends.interface import Backend
+from gpuforest.threads import count_threads
 
 INSTALL = (
     "It needs an NVIDIA driver and CuPy. In gpuforest's source folder, run "
@@ -25,7 +24,7 @@ def select_backend(device: str, n_jobs: int | None) -> Backend:
     if match is None:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if device == "cpu" or (device == "auto" and not gpu_is_usable()):
-        return CpuBackend(effective_n_jobs(-1 if n_jobs is None else n_jobs))
+        return CpuBackend(count_threads(n_jobs))
     try:
         return CudaBackend(open_device(None if match[1] is None else int(match[1])))
     except Exception as error:

@@ -39,7 +39,7 @@ PARAMETERS = {
         "Whether to score each training row by the trees that did not draw it: by accuracy or R², "
         "or by a callable ``metric(y_true, y_pred)``. Needs ``bootstrap=True``.",
     ),
-    "n_jobs": ("int or None", "Threads on the CPU. None and -1 mean all usable cores."),
+    "n_jobs": ("int or None", "The most threads to use. None and -1 mean all usable cores."),
     "random_state": (
         "int, RandomState or None",
         "The seed. None takes a fresh one, and leaves NumPy's global generator alone.",

@@ -7,13 +7,13 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.utils import check_array
 
 from gpuforest import limits
 from gpuforest.inputs.columns import Column, Values, from_array, from_series
 from gpuforest.inputs.gpu import as_cupy, is_on_gpu, on_host
+from gpuforest.threads import count_threads
 
 FLOAT_TABLES = ({nw.Float32()}, {nw.Float64()})
 
@@ -39,7 +39,7 @@ class Source:
         return not isinstance(self.data, nw.DataFrame) and self.data.dtype.kind in "biuf"
 
     def threads(self) -> int:
-        return effective_n_jobs(self.n_jobs or -1)
+        return count_threads(self.n_jobs)
 
     def describe(self, index: int) -> str:
         return f"column {index if self.labels is None else self.labels[index]!r}"

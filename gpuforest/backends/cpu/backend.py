@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from math import isqrt
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.bagging import bag_counts
@@ -21,7 +26,7 @@ from gpuforest.backends.cpu.neighbours import CpuLeafIndex
 from gpuforest.backends.cpu.predicting import CpuTrees
 from gpuforest.backends.cpu.splitting import Splitter
 from gpuforest.backends.cpu.summands import Observations
-from gpuforest.backends.cpu.workers import Workers
+from gpuforest.backends.cpu.workers import Workers, carry_on
 from gpuforest.backends.interface import (
     Bags,
     Binned,
@@ -39,7 +44,7 @@ from gpuforest.inputs.matrix import Matrix
 # Showing it one spares the temporaries of some megabytes from being faulted in again and again.
 np.empty(31 << 20, np.uint8)
 
-CELLS_WORTH_A_THREAD = 1 << 18
+CELLS_WORTH_A_JOB = 1 << 19
 
 
 @dataclass
@@ -49,7 +54,7 @@ class CpuBackend:
     threads: int
     batch_rows: int = 1 << 21
     """A thread grows as many trees at once as have about this many rows between them."""
-    block_cells: int = 1 << 20
+    block_cells: int = 1 << 21
     """How many pairs of a row and a candidate feature are searched at once."""
     sorted_rows: int = 256
     """Nodes of up to this many rows are sorted; larger ones are histogrammed."""
@@ -82,27 +87,26 @@ class CpuBackend:
         often_constant = np.mean(codes.usual_share > 0.5) > 0.1
         marks = Marks(codes, entries) if often_constant else None
         draws = FeatureDraws(codes, rules.max_features, marks)
-        parts = []
-        with Workers(self.threads) as workers:
+        # As with scikit-learn's forests, `joblib.parallel_config` can swap threads for processes.
+        on_threads = getattr(get_active_backend(prefer="threads")[0], "uses_threads", False)
+        jobs = self._jobs(trees, bags, rules, on_threads)
+        batches, parts = self._batches(trees, bags, jobs), []
+        with Workers(jobs) as workers:
+            check = workers.check if on_threads else carry_on
             splitter = Splitter(
                 codes,
                 entries,
                 draws,
                 criterion,
                 rules,
-                workers,
+                check,
                 self.block_cells,
                 self.sorted_rows,
                 outputs=targets.y.shape[1],
             )
-            leaf_maker = LeafMaker(observations, targets, rules, workers)
-
-            def grow_batch(batch: range) -> Forest:
-                # Cuts with an empty side are scored with the rest, and struck out afterwards.
-                with np.errstate(all="ignore"):
-                    return Batch(splitter, observations, bags, batch, trees.start).grow(leaf_maker)
-
-            for part in workers.map(grow_batch, self._batches(trees, bags, rules)):
+            leaf_maker = LeafMaker(observations, targets, rules, check)
+            task = partial(_grow_batch, splitter, leaf_maker, bags, trees.start)
+            for part in workers.map(task, batches) if on_threads else _farm(task, batches, jobs):
                 parts.append(part)
                 progress(part.n_trees)
         return self.load(Forest.concatenate(parts))
@@ -113,11 +117,32 @@ class CpuBackend:
     def index(self, trees: Trees, leaves: Any, ranks: Any = None, weight: Any = None) -> LeafIndex:
         return CpuLeafIndex(trees, leaves, ranks, weight, self.threads)
 
-    def _batches(self, trees: range, bags: Bags, rules: Rules) -> list[range]:
-        """Batches of even size, the same number for every thread that has enough to do."""
+    def _jobs(self, trees: range, bags: Bags, rules: Rules, on_threads: bool) -> int:
+        """How many threads or processes have enough to do."""
         cells = len(trees) * min(bags.rows, bags.draws) * rules.max_features
-        threads = max(1, min(self.threads, cells // CELLS_WORTH_A_THREAD))
+        worthwhile = cells // CELLS_WORTH_A_JOB
+        if on_threads:
+            # Threads divide the work on arrays, but each batch repeats the same calls under the
+            # GIL. A time of `work / threads + calls * threads` is least at the square root.
+            worthwhile = isqrt(worthwhile)
+        return max(1, min(self.threads, len(trees), worthwhile))
+
+    def _batches(self, trees: range, bags: Bags, jobs: int) -> list[range]:
+        """Batches of even size, the same number for every job."""
         most = max(1, self.batch_rows // min(bags.rows, bags.draws))
-        count = min(len(trees), -(-len(trees) // (most * threads)) * threads)
+        count = min(len(trees), -(-len(trees) // (most * jobs)) * jobs)
         bounds = [len(trees) * batch // count for batch in range(count + 1)]
         return [trees[start:stop] for start, stop in pairwise(bounds)]
+
+
+def _grow_batch(
+    splitter: Splitter, leaf_maker: LeafMaker, bags: Bags, first: int, trees: range
+) -> Forest:
+    # Cuts with an empty side are scored with the rest, and struck out afterwards.
+    with np.errstate(all="ignore"):
+        return Batch(splitter, leaf_maker.observations, bags, trees, first).grow(leaf_maker)
+
+
+def _farm(task: Callable[[range], Forest], batches: list[range], jobs: int) -> Iterable[Forest]:
+    streams = get_active_backend()[0].supports_return_generator
+    return Parallel(jobs, return_as="generator" if streams else "list")(map(delayed(task), batches))

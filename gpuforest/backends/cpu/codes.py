@@ -9,7 +9,7 @@ from gpuforest.backends.cpu.rectangles import Block, pieces, take
 from gpuforest.backends.interface import Binned
 
 SAMPLED_ROWS = 256
-CELLS_PER_GATHER = 1 << 15
+CELLS_PER_GATHER = 1 << 17
 
 
 def narrowed(values: NDArray[np.float64]) -> NDArray[np.float32]:
@@ -26,7 +26,6 @@ class Codes:
         self.missing = codes.dtype.type(np.iinfo(codes.dtype).max)
         self.has_missing = bool(codes.max() == self.missing)
         self.bin_start = binned.bin_start
-        self._cells = codes.ravel("K")
         self._row_step, self._feature_step = (step // codes.itemsize for step in codes.strides)
         self.merges_values = binned.lower is not binned.upper
         bounds = (binned.lower, binned.upper)[: 1 + self.merges_values]
@@ -48,11 +47,11 @@ class Codes:
     def at(self, rows: NDArray[np.int64], features: NDArray[np.int64]) -> np.ndarray:
         """The codes of rows and features, broadcast together."""
         rows = rows if self._row_step == 1 else rows * self._row_step
-        return take(self._cells, rows + features * self._feature_step)
+        return take(self.matrix.ravel("K"), rows + features * self._feature_step)
 
     def of_block(self, block: Block, features: NDArray[np.int64]) -> np.ndarray:
         """(rows, candidates, nodes) codes of (candidates, nodes) features."""
-        cells = block.cells(len(features), self._cells.dtype)
+        cells = block.cells(len(features), self.matrix.dtype)
         rows = block.rows if self._row_step == 1 else block.rows * self._row_step
         rows, offsets = rows[:, None], features[None] * self._feature_step
         # Gather along the axis that is outermost in memory, so that the indices stay in cache.
@@ -61,7 +60,7 @@ class Codes:
         for part in pieces(len(result), CELLS_PER_GATHER // result[0].size):
             terms = (rows, offsets[part]) if block.tall else (rows[part], offsets)
             index = np.add(*terms, order="C")
-            self._cells.take(index, out=result[part], mode="wrap")
+            self.matrix.ravel("K").take(index, out=result[part], mode="wrap")
         return cells
 
     def lower(self, features: NDArray[np.int64], codes: np.ndarray) -> NDArray[np.float64]:

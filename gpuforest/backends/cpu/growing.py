@@ -15,11 +15,7 @@ from numpy.typing import NDArray
 from gpuforest.backends.cpu.bagging import bag_counts
 from gpuforest.backends.cpu.hashing import LEFT, RIGHT, ROOT, Keys, hash_of, tree_keys
 from gpuforest.backends.cpu.leaves import LeafMaker
-from gpuforest.backends.cpu.rectangles import (
-    Block,
-    Samples,
-    similar_sizes,
-)
+from gpuforest.backends.cpu.rectangles import Block, Samples, similar_sizes
 from gpuforest.backends.cpu.sparse_splitting import SparseSearch
 from gpuforest.backends.cpu.splitting import Cuts, Search, Splitter
 from gpuforest.backends.cpu.summands import Observations
@@ -83,7 +79,7 @@ class Batch:
 
         def bagged() -> Iterator[NDArray[np.int64]]:
             for tree in trees:
-                splitter.workers.check()
+                splitter.check()
                 yield bag_counts(bags, tree)
 
         self._samples = samples = Samples(bagged())
@@ -123,15 +119,19 @@ class Batch:
         """Split the largest nodes and any that fill a block. The rest wait for more to join."""
         splitter = self._splitter
         parts: list[Nodes] = []
+        waiting = []
         blocks = similar_sizes(
             frontier.size, splitter.cells_per_row, splitter.block_cells, splitter.most_nodes
         )
         for members, worthwhile in blocks:
-            nodes = _select(frontier, members)
             if worthwhile or not parts:
-                made, nodes = self._split(nodes)
+                made, children = self._split(_select(frontier, members))
                 splits.append(made)
-            parts.append(nodes)
+                parts.append(children)
+            else:
+                waiting.append(members)
+        if waiting:
+            parts.append(_select(frontier, np.concatenate(waiting)))
         return _concatenate(parts)
 
     def _split(self, nodes: Nodes) -> tuple[Splits, Nodes]:

@@ -5,6 +5,7 @@ Twin: kernels/leaves.cu
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 from gpuforest.backends.cpu.logarithm import LN_2, x_log2_x
 from gpuforest.backends.cpu.rectangles import Block, Samples, similar_sizes
 from gpuforest.backends.cpu.summands import Observations, Weights, exponent, scaled_amounts
-from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Rules, Targets
 
 ROWS_PER_BLOCK = 1 << 15
@@ -26,7 +26,7 @@ class LeafMaker:
     observations: Observations
     targets: Targets
     rules: Rules
-    workers: Workers
+    check: Callable[[], object]
 
     def arrays(
         self, samples: Samples, start: NDArray[np.int64], tree: NDArray[np.int64]
@@ -39,7 +39,7 @@ class LeafMaker:
         leaf_impurity = np.empty(0 if classifies else len(start))
         valued, values = [], []
         for leaves, _ in similar_sizes(size, lambda _: 1, ROWS_PER_BLOCK, ROWS_PER_BLOCK):
-            self.workers.check()
+            self.check()
             block = Block(samples, start[leaves], size[leaves], 1)
             y = self.observations.y(block.rows)
             weights = self.observations.weights(block, y, tree[leaves])

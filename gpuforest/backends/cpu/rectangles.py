@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 # The NumPy calls of one more block cost about as much as this many cells of padding.
-CELLS_OF_PADDING = 1 << 15
-CELLS_WORTH_A_BLOCK = 1 << 19
+CELLS_OF_PADDING = 1 << 16
+CELLS_WORTH_A_BLOCK = 1 << 20
 
 
 class Samples:
@@ -145,11 +145,18 @@ def take(table: np.ndarray, index: NDArray[np.intp]) -> np.ndarray:
 def accumulate(table: np.ndarray) -> np.ndarray:
     """Running sums down the first axis, in place."""
     length = len(table)
+    if table.strides[0] == table.itemsize and table.dtype.kind != "f" and table.flags.f_contiguous:
+        # `cumsum` keeps the GIL along an axis of few columns, but not on a flat array. The sums
+        # may wrap round, and taking off each column's start brings them back.
+        flat = table.ravel("F")
+        np.cumsum(flat, dtype=flat.dtype, out=flat)
+        flat.reshape(-1, length)[1:] -= flat[length - 1 : -1 : length, None].copy()
+        return table
     if abs(table.strides[0]) == table.itemsize or table.size < 512 * isqrt(length):
         return np.cumsum(table, axis=0, dtype=table.dtype, out=table)
     # `cumsum` would walk one column at a time. Adding whole rows is several times faster, and
     # doing so within stretches, then across them, keeps the calls few.
-    stretch = isqrt(length) if table.size < 2048 * length else 1
+    stretch = isqrt(length) if table.size < 8192 * length and length > 16 else 1
     for offset in range(1, stretch):
         table[offset::stretch] += table[offset - 1 : length - 1 : stretch]
     for first in range(stretch, length, stretch):

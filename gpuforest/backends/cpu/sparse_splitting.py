@@ -82,7 +82,7 @@ class Entries(NamedTuple):
 class SparseSearch(Search):
     def _best(self) -> Cuts:
         splitter, block = self._splitter, self._block
-        splitter.workers.check()
+        splitter.check()
         if block.width > splitter.rows_worth_a_column:
             features = splitter.draws.first_that_vary(
                 block, self._keys, self._known, self._share()

@@ -5,7 +5,7 @@ Twin: kernels/splitting.cu
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,11 +21,10 @@ from gpuforest.backends.cpu.hashing import Keys
 from gpuforest.backends.cpu.rectangles import Block, columns
 from gpuforest.backends.cpu.summands import FEW_CLASSES, Summands
 from gpuforest.backends.cpu.sums import Histogram, Masked, Sorted, Sums
-from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Rules
 
 # What it costs to score some lanes apart from the others, in cuts scored.
-CUTS_PER_GROUP = 1 << 14
+CUTS_PER_GROUP = 1 << 15
 CUTS_PER_PICKED_CELL = 0.1
 # In a sparse search, how many marks can be read in the time of a dense cell, or of an entry.
 MARKS_PER_CELL = 4
@@ -103,7 +102,7 @@ class Splitter:
     draws: FeatureDraws
     criterion: Criterion
     rules: Rules
-    workers: Workers
+    check: Callable[[], object]
     block_cells: int
     sorted_rows: int
     outputs: int
@@ -164,7 +163,7 @@ class Search:
 
     def _among(self, features: NDArray[np.int64]) -> Cuts:
         """The best cuts among some of the candidates."""
-        self._splitter.workers.check()
+        self._splitter.check()
         codes = self._splitter.codes
         buckets: Buckets
         if self._rules.extra_trees:

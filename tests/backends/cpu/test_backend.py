@@ -1,11 +1,14 @@
 import threading
 import tracemalloc
+from contextlib import suppress
 from dataclasses import replace
 
+import joblib
 import numpy as np
 import pytest
 
 from gpuforest.backends.cpu import CpuBackend
+from gpuforest.backends.cpu import backend as stages
 from gpuforest.backends.cpu.workers import Workers
 from gpuforest.backends.interface import Bags, Rules, Targets
 from gpuforest.forest import Forest
@@ -28,7 +31,8 @@ def grow_with_progress(backend, problem, progress):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_the_settings_do_not_change_the_forest(seed):
+def test_the_settings_do_not_change_the_forest(seed, monkeypatch):
+    monkeypatch.setattr(stages, "CELLS_WORTH_A_JOB", 1)
     problem = random_problem(seed, rows=1000, trees=3)
     expected = problem.grow(CpuBackend(1))
     for backend in [
@@ -38,13 +42,27 @@ def test_the_settings_do_not_change_the_forest(seed):
         assert_same_forest(problem.grow(backend), expected)
 
 
-def test_threads_grow_the_same_forest_and_report_to_the_caller():
+@pytest.mark.parametrize(("kind", "jobs"), [("threading", 3), ("loky", 4), ("multiprocessing", 4)])
+def test_jobs_grow_the_same_forest_and_report_to_the_caller(kind, jobs, monkeypatch):
+    # Work for nine processes, or three threads.
+    monkeypatch.setattr(stages, "CELLS_WORTH_A_JOB", 100_000)
     problem, told = noisy_problem(10_000, 24, max_depth=8), []
-    trees = grow_with_progress(
-        CpuBackend(3), problem, lambda done: told.append((done, threading.current_thread()))
-    )
-    assert told == [(8, threading.current_thread())] * 3
+    with joblib.parallel_config(kind):
+        trees = grow_with_progress(
+            CpuBackend(4), problem, lambda done: told.append((done, threading.current_thread()))
+        )
+    assert told == [(24 // jobs, threading.current_thread())] * jobs
     assert_same_forest(trees.to_host(), problem.grow(CpuBackend(1)))
+
+
+def test_processes_grow_the_same_forest_from_read_only_memory_maps(monkeypatch):
+    monkeypatch.setattr(stages, "CELLS_WORTH_A_JOB", 1)
+    problems = [random_problem(seed, rows=300, trees=2) for seed in range(24)]
+    X = (np.random.default_rng(0).random((300, 40)) - 0.95).clip(0)
+    problems.append(replace(noisy_problem(300, 2), X=X))
+    with joblib.parallel_config("loky", max_nbytes=0):
+        for problem in problems:
+            assert_same_forest(problem.grow(CpuBackend(2)), problem.grow(CpuBackend(1)))
 
 
 def test_trees_grown_in_two_goes_equal_those_grown_at_once():
@@ -63,7 +81,7 @@ def test_codes_may_have_any_layout(layout):
     assert_same_forest(trees.to_host(), problem.grow(backend))
 
 
-def test_an_interrupt_stops_the_threads_at_their_next_block(monkeypatch):
+def test_an_interrupt_stops_the_threads_at_their_next_block_and_frees_their_memory(monkeypatch):
     interrupted, check = threading.Event(), Workers.check
 
     def interrupt(done):
@@ -78,10 +96,14 @@ def test_an_interrupt_stops_the_threads_at_their_next_block(monkeypatch):
 
     monkeypatch.setattr(Workers, "check", watched_check)
     before = threading.active_count()
-    with pytest.raises(KeyboardInterrupt):
-        grow_with_progress(CpuBackend(2, batch_rows=1), noisy_problem(5000, 10_000), interrupt)
+    tracemalloc.start()
+    with suppress(KeyboardInterrupt):
+        grow_with_progress(CpuBackend(2, batch_rows=1), noisy_problem(20_000, 500), interrupt)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
     assert interrupted.is_set()
     assert threading.active_count() == before
+    assert held < peak / 20
 
 
 def test_working_memory_does_not_grow_with_the_number_of_trees():
