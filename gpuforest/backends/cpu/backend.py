@@ -45,6 +45,10 @@ from gpuforest.inputs.matrix import Matrix
 np.empty(31 << 20, np.uint8)
 
 CELLS_WORTH_A_JOB = 1 << 19
+# Bagging and partitioning a row cost about as much as searching this many of its cells.
+CELLS_PER_ROW = 2
+# A search of the nonzeros alone reads fewer cells and needs more levels, so its calls are shorter.
+SPARSE_DISCOUNT = 5
 
 
 @dataclass
@@ -89,7 +93,9 @@ class CpuBackend:
         draws = FeatureDraws(codes, rules.max_features, marks)
         # As with scikit-learn's forests, `joblib.parallel_config` can swap threads for processes.
         on_threads = getattr(get_active_backend(prefer="threads")[0], "uses_threads", False)
-        jobs = self._jobs(trees, bags, rules, on_threads)
+        cells = len(trees) * min(bags.rows, bags.draws) * (rules.max_features + CELLS_PER_ROW)
+        jobs = self._jobs(cells if entries is None else cells // SPARSE_DISCOUNT, on_threads)
+        jobs = min(jobs, len(trees))
         batches, parts = self._batches(trees, bags, jobs), []
         with Workers(jobs) as workers:
             check = workers.check if on_threads else carry_on
@@ -117,15 +123,14 @@ class CpuBackend:
     def index(self, trees: Trees, leaves: Any, ranks: Any = None, weight: Any = None) -> LeafIndex:
         return CpuLeafIndex(trees, leaves, ranks, weight, self.threads)
 
-    def _jobs(self, trees: range, bags: Bags, rules: Rules, on_threads: bool) -> int:
+    def _jobs(self, cells: int, on_threads: bool) -> int:
         """How many threads or processes have enough to do."""
-        cells = len(trees) * min(bags.rows, bags.draws) * rules.max_features
         worthwhile = cells // CELLS_WORTH_A_JOB
         if on_threads:
             # Threads divide the work on arrays, but each batch repeats the same calls under the
             # GIL. A time of `work / threads + calls * threads` is least at the square root.
             worthwhile = isqrt(worthwhile)
-        return max(1, min(self.threads, len(trees), worthwhile))
+        return max(1, min(self.threads, worthwhile))
 
     def _batches(self, trees: range, bags: Bags, jobs: int) -> list[range]:
         """Batches of even size, the same number for every job."""

@@ -35,7 +35,7 @@ One chunk's calls come from one thread at a time, with the trees in order.
 # What bounds the working memory, whatever the numbers of rows and trees.
 NODES_PER_BATCH = 1 << 22
 BAG_BYTES_PER_BATCH = 1 << 26
-CELLS_PER_CHUNK = 1 << 21
+CELLS_PER_CHUNK = 3 << 20
 ROWS_PER_CHUNK = 1 << 12
 WALKERS_PER_CALL = 1 << 19
 NODES_PER_PACKING = 1 << 16

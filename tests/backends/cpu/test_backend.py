@@ -44,7 +44,7 @@ def test_the_settings_do_not_change_the_forest(seed, monkeypatch):
 
 @pytest.mark.parametrize(("kind", "jobs"), [("threading", 3), ("loky", 4), ("multiprocessing", 4)])
 def test_jobs_grow_the_same_forest_and_report_to_the_caller(kind, jobs, monkeypatch):
-    # Work for nine processes, or three threads.
+    # Work for fourteen processes, or three threads.
     monkeypatch.setattr(stages, "CELLS_WORTH_A_JOB", 100_000)
     problem, told = noisy_problem(10_000, 24, max_depth=8), []
     with joblib.parallel_config(kind):
