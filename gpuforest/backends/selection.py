@@ -20,7 +20,7 @@ INSTALL = (
 
 def select_backend(device: str, n_jobs: int | None) -> Backend:
     """RuntimeError if a GPU is asked for by name and cannot be used."""
-    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device)
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", str(device))
     if match is None:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if device == "cpu" or (device == "auto" and not gpu_is_usable()):

@@ -129,3 +129,12 @@ def test_narrow_numpy_integers_mean_what_python_integers_do():
     counts = {"n_estimators": 3, "max_leaf_nodes": 5, "max_samples": 100, "max_bins": 100}
     narrow = {name: np.uint8(count) for name, count in counts.items()}
     assert_same_trees(*(classifier(**given).fit(*noisy_data()) for given in (narrow, counts)))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("device", None), ("device", 0), ("n_jobs", 0), ("n_jobs", 1.5)]
+)
+def test_a_bad_setting_after_the_fit_is_named_when_predicting(name, value):
+    model = classifier().fit([[0], [1]], [0, 1]).set_params(**{name: value})
+    with pytest.raises(ValueError, match=name):
+        model.predict([[0]])
