@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 from threading import Event
 from types import TracebackType
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# Ctrl-C does not break an unlimited wait once polars has set its own signal handler.
+LONGEST_WAIT_SECONDS = 0.05
 
 
 def carry_on() -> None:
@@ -40,8 +45,16 @@ class Workers:
         """The results, in order."""
         if self._threads == 1 or len(items) == 1:
             return map(task, items)
-        return self._pool.map(task, items)
+        return _results(deque(self._pool.submit(task, item) for item in items))
 
     def check(self) -> None:
         if self._stopping.is_set():
             raise CancelledError
+
+
+def _results(futures: deque[Future[Result]]) -> Iterator[Result]:
+    while futures:
+        with suppress(TimeoutError):
+            futures[0].exception(LONGEST_WAIT_SECONDS)
+        if futures[0].done():
+            yield futures.popleft().result()

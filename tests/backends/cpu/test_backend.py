@@ -1,3 +1,5 @@
+import itertools
+import signal
 import threading
 import tracemalloc
 from contextlib import suppress
@@ -82,12 +84,11 @@ def test_codes_may_have_any_layout(layout):
 
 
 def test_an_interrupt_stops_the_threads_at_their_next_block_and_frees_their_memory(monkeypatch):
-    interrupted, check = threading.Event(), Workers.check
-
-    def interrupt(done):
-        raise KeyboardInterrupt
+    interrupted, check, checks = threading.Event(), Workers.check, itertools.count()
 
     def watched_check(workers):
+        if next(checks) == 100:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         try:
             check(workers)
         except BaseException:
@@ -98,7 +99,7 @@ def test_an_interrupt_stops_the_threads_at_their_next_block_and_frees_their_memo
     before = threading.active_count()
     tracemalloc.start()
     with suppress(KeyboardInterrupt):
-        grow_with_progress(CpuBackend(2, batch_rows=1), noisy_problem(20_000, 500), interrupt)
+        noisy_problem(20_000, 40).grow(CpuBackend(2))
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert interrupted.is_set()

@@ -231,7 +231,10 @@ def test_many_threads_share_one_forest(fitted):
         assert_array_equal(result, answers(model, X[: len(result)]))
 
 
-def test_ctrl_c_stops_the_threads_in_the_middle_of_a_walk(monkeypatch):
+@pytest.mark.parametrize("breaks_waits", [False, True])
+def test_ctrl_c_stops_the_threads_in_the_middle_of_a_walk(monkeypatch, breaks_waits):
+    # It does not break a wait once polars has been imported.
+    signal.siginterrupt(signal.SIGINT, breaks_waits)
     steps = []
 
     def interrupt_once(workers, check=Workers.check):
