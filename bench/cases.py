@@ -84,6 +84,7 @@ VARIANTS = [
         peers=BESIDE_SCIKIT_LEARN,
     ),
     Case("sparse", Recipe(datasets.sparse, 20_000, 1_000), 8, peers=BESIDE_SCIKIT_LEARN),
+    Case("text", Recipe(datasets.text, 10_000, 30_000), 20, peers=BESIDE_SCIKIT_LEARN),
 ]
 
 FEATURES = [

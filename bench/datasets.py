@@ -15,6 +15,7 @@ from sklearn.datasets import make_classification, make_friedman1
 
 FEWEST_ROWS = 200
 MOST_TEST_ROWS = 100_000
+WORDS_PER_ROW = 80
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,25 @@ def sparse(recipe: Recipe) -> Dataset:
         shape, density=0.05, format="csr", dtype=np.float32, random_state=generator
     )
     signal = X @ (generator.normal(size=recipe.features) / np.arange(1, recipe.features + 1) ** 0.5)
+    return recipe.split(X, _noisy_sign(signal, generator))
+
+
+def text(recipe: Recipe) -> Dataset:
+    """Weighted bags of words, as CSR. A word's frequency falls as one over its rank."""
+    generator = np.random.default_rng(0)
+    rows = np.arange(recipe.all_rows, dtype=np.int32).repeat(WORDS_PER_ROW)
+    frequency = 1 / np.arange(1, recipe.features + 1)
+    words = generator.choice(recipe.features, len(rows), p=frequency / frequency.sum())
+    X = scipy.sparse.csr_array(
+        (generator.random(len(rows), np.float32), (rows, words.astype(np.int32))),
+        shape=(recipe.all_rows, recipe.features),
+    )
+    return recipe.split(X, _noisy_sign(X @ generator.normal(size=recipe.features), generator))
+
+
+def _noisy_sign(signal: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     noisy = signal + generator.normal(scale=signal.std() / 2, size=len(signal))
-    return recipe.split(X, (noisy > np.median(noisy)).astype(np.int64))
+    return (noisy > np.median(noisy)).astype(np.int64)
 
 
 def mostly_zeros(recipe: Recipe) -> Dataset:
